@@ -59,10 +59,10 @@ def recorded(name: str, measure: Callable[[], Any]) -> Recording:
         show_once_a_cell(found)
         return found
     text = json.dumps(measure(), default=_plain)
-    if target := os.environ.get("GPULAB_RECORD"):
-        path = (folder() if target == "1" else Path(target)) / f"{name}.json"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_json(path, VERSION, {"hardware": hardware(on_gpu=True), "value": json.loads(text)})
+    if target := destination():
+        target.mkdir(parents=True, exist_ok=True)
+        content = {"hardware": hardware(on_gpu=True), "value": json.loads(text)}
+        write_json(target / f"{name}.json", VERSION, content)
     # Through JSON here too, so that a lesson sees the same types with and without a GPU.
     return Recording(_restore(json.loads(text), False), hardware(on_gpu=True), recorded=False)
 
@@ -75,9 +75,16 @@ def folder() -> Path:
     return Path(spec.origin).parent / "recorded"
 
 
-def load(name: str) -> Recording:
+def destination() -> Path | None:
+    """The folder in which GPULAB_RECORD asks for measurements to be saved."""
+    if target := os.environ.get("GPULAB_RECORD"):
+        return folder() if target == "1" else Path(target)
+    return None
+
+
+def load(name: str, source: Path | None = None) -> Recording:
     """The saved figure, whether or not this machine could measure its own."""
-    path = folder() / f"{name}.json"
+    path = (source or folder()) / f"{name}.json"
     if not path.exists():
         return Recording(None, "", recorded=True)
     saved = read_versioned(path, VERSION, "recording")

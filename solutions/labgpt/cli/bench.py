@@ -10,6 +10,7 @@ from tqdm import tqdm
 import gpulab
 from gpulab import LabError
 from labgpt import benchmarks
+from labgpt.benchmarks import lessons
 from labgpt.benchmarks.recorded import measured_or_recorded, recorded_rows
 from labgpt.benchmarks.report import Row, as_json, as_table
 
@@ -22,7 +23,8 @@ def add_parser(commands: "argparse._SubParsersAction") -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help=f"any of {', '.join(benchmarks.NAMES)} (default: all that this machine can run)",
+        help=f"any of {', '.join(benchmarks.NAMES)} (default: all of these that this machine can "
+        "run), or a lesson's own GPU experiments, as in lesson-11",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, with times in seconds")
     parser.add_argument(
@@ -34,7 +36,9 @@ def add_parser(commands: "argparse._SubParsersAction") -> None:
 def run(options: argparse.Namespace) -> int:
     usable = [n for n in benchmarks.NAMES if options.recorded or not benchmarks.why_unavailable(n)]
     for name in options.names:
-        if name not in usable:
+        if name.startswith(lessons.PREFIX):
+            lessons.require(name, options.recorded)
+        elif name not in usable:
             raise LabError(benchmarks.why_unavailable(name))
     results, failed = {}, False
     progress = tqdm(options.names or usable, unit="benchmark", leave=False, disable=None)
@@ -55,6 +59,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _rows(name: str, recorded: bool) -> list[Row]:
+    if name.startswith(lessons.PREFIX):
+        return lessons.recorded_rows(name) if recorded else lessons.measured_rows(name)
     if recorded:
         return recorded_rows(name)
     measure = partial(benchmarks.run, name)
