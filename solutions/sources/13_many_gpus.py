@@ -270,7 +270,11 @@ def parallel_step(
 #
 # folder, device = Path(sys.argv[1]), sys.argv[2]
 # if device == "cuda":
-#     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+#     cards = torch.cuda.device_count()
+#     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % cards)
+#     if cards < int(os.environ["LOCAL_WORLD_SIZE"]):
+#         # NCCL refuses two ranks on one card, unless each seems to be on its own machine.
+#         os.environ.update(NCCL_HOSTID=os.environ["RANK"], NCCL_SOCKET_IFNAME="lo")
 # dist.init_process_group("nccl" if device == "cuda" else "gloo")
 # rank, size = dist.get_rank(), dist.get_world_size()
 #
@@ -279,6 +283,11 @@ def parallel_step(
 #
 # dist.barrier()  # nobody hangs up until everyone has finished
 # dist.destroy_process_group()
+
+# %% [markdown]
+# With a GPU for each rank we use NCCL, and otherwise the CPU. If you have just one GPU, you can
+# still set `device = "cuda"` below to see NCCL at work. The ranks then take turns on the card, so
+# the losses are right but the times mean little.
 
 # %%
 import os
@@ -290,7 +299,8 @@ from pathlib import Path
 import cloudpickle
 
 RANKS = 2
-device = "cuda" if gpulab.gpu() and torch.cuda.device_count() >= RANKS else "cpu"
+cards = torch.cuda.device_count() if gpulab.gpu() and torch.distributed.is_nccl_available() else 0
+device = "cuda" if cards >= RANKS else "cpu"
 
 
 def torchrun(job: Callable) -> list:
@@ -308,9 +318,7 @@ def torchrun(job: Callable) -> list:
         return [cloudpickle.loads(Path(folder, f"result{r}").read_bytes()) for r in range(RANKS)]
 
 
-print(
-    f"{RANKS} ranks, " + ("a GPU each, over NCCL" if device == "cuda" else "on the CPU, over gloo")
-)
+print(f"{RANKS} ranks on", "the GPU, over NCCL" if device == "cuda" else "the CPU, over gloo")
 
 # %% [markdown]
 # Now `exchange` can be real. The send and the receive must be started together. If every rank

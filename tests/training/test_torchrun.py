@@ -84,3 +84,19 @@ def test_nccl_on_every_card(tmp_path, level):
     assert "over nccl" in finish(torchrun([f"--nproc-per-node={cards}"], options))
     train(tmp_path / "one", accumulate=cards)
     assert_same_curves(tmp_path / "nccl", tmp_path / "one")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("level", ["torch", "cuda"])
+def test_nccl_between_two_machines(tmp_path, monkeypatch, level):
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch has no CUDA")
+    options = [f"--level={level}", "--path=fp32", "--out", tmp_path / "nccl"]
+    machines, port = [], free_port()
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    for node in range(2):
+        monkeypatch.setenv("NCCL_HOSTID", str(node))  # so that NCCL lets them share a card
+        machines.append(torchrun(["--nnodes=2", f"--node-rank={node}"], options, port))
+    assert "2 ranks over nccl" in [finish(machine) for machine in machines][0]
+    train(tmp_path / "one", accumulate=2)
+    assert_same_curves(tmp_path / "nccl", tmp_path / "one")
