@@ -22,14 +22,20 @@ Arrays = dict[str, np.ndarray]
 def _attention_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     shapes = [(1, 2, 1, 2), (1, 3, 2, 2), (2, 1, 2, 3), (2, 4, 4, 1), (3, 7, 3, 5)]
     for B, T, heads, D in [*shapes, tuple(map(int, rng.integers(2, 6, 4)))]:
-        C, weights = heads * D, {}
-        for name, outputs in (("c_attn", 3 * C), ("c_proj", C)):
-            weights[f"{name}.weight"] = rng.normal(0, C**-0.5, (outputs, C))
-            weights[f"{name}.bias"] = rng.normal(0, 0.5, outputs)
-        yield rng.normal(size=(B, T, C)), heads, weights
+        yield rng.normal(size=(B, T, heads * D)), heads
 
 
-def _drive_attention(answer: Any, x: np.ndarray, heads: int, weights: Arrays) -> dict[str, Any]:
+def _attention_weights(C: int) -> Arrays:
+    """No part of a case, or they would fill a failure's message and bury the advice."""
+    rng, weights = np.random.default_rng(C), {}
+    for name, outputs in (("c_attn", 3 * C), ("c_proj", C)):
+        weights[f"{name}.weight"] = rng.normal(0, C**-0.5, (outputs, C))
+        weights[f"{name}.bias"] = rng.normal(0, 0.5, outputs)
+    return weights
+
+
+def _drive_attention(answer: Any, x: np.ndarray, heads: int) -> dict[str, Any]:
+    weights = _attention_weights(x.shape[-1])
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         module, undropped = (
@@ -54,8 +60,9 @@ def _drive_attention(answer: Any, x: np.ndarray, heads: int, weights: Arrays) ->
     }
 
 
-def _attention(x: np.ndarray, heads: int, weights: Arrays) -> dict[str, Any]:
+def _attention(x: np.ndarray, heads: int) -> dict[str, Any]:
     B, T, C = x.shape
+    weights = _attention_weights(C)
     qkv = (x @ weights["c_attn.weight"].T + weights["c_attn.bias"]).reshape(B, T, 3, heads, -1)
     mixed = np.zeros((B, T, heads, C // heads))
     for b, t, h in np.ndindex(B, T, heads):
@@ -79,15 +86,21 @@ class _FaultyAttention(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         fault, (B, T, _) = self.fault, x.shape
         q, k, v = self.c_attn(x).view(B, T, 3, self.config.heads, -1).permute(2, 0, 3, 1, 4)
+        if fault in ("reshapes", "unswapped"):
+            shape = q.shape if fault == "reshapes" else q.transpose(1, 2).shape
+            q, k, v = (part.transpose(1, 2).reshape(shape) for part in (q, k, v))
         drops = {"always drops": True, "never drops": False}.get(fault, self.training)
         rate = self.config.dropout * drops
         y = F.scaled_dot_product_attention(q, k, v, None, rate, fault != "sees ahead")
-        return self.c_proj((y if fault == "scrambles" else y.transpose(1, 2)).reshape(x.shape))
+        swaps_back = fault not in ("scrambles", "reshapes", "unswapped")
+        joined = (y.transpose(1, 2) if swaps_back else y).reshape(x.shape)
+        return joined if fault == "unprojected" else self.c_proj(joined)
 
 
 def _window_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     yield torch.tensor([10, 11, 12, 13], dtype=torch.uint8), torch.tensor([1]), 2
-    for count, rows in [(2, 1), (9, 3), (30, 0), (31, 7), (500, 3001)]:
+    # The empty batch is last, so that a loop is told that it loops before it trips on that.
+    for count, rows in [(2, 1), (9, 3), (31, 7), (500, 3001), (30, 0)]:
         length = int(rng.integers(1, min(count, 20)))
         starts = rng.integers(count - length, size=rows)
         starts[-1:] = count - length - 1  # the last window that fits
@@ -138,6 +151,10 @@ def _rate(step: int, steps: int, peak: float, warmup: int, floor: float = 0.1) -
     return float(peak * (np.cos(angle) ** 2 + floor * np.sin(angle) ** 2))
 
 
+def _rate_that_overshoots(step: int, steps: int, peak: float, warmup: int) -> float:
+    return _rate(step, steps, peak, warmup, floor=0.0) + (step > warmup) * peak / 10
+
+
 def _step_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     shapes = [(1, 1, 2, 1), (1, 2, 3, 2), (2, 3, 3, 3), (5, 7, 11, 3)]
     for rows, length, vocab_size, steps in shapes:
@@ -169,7 +186,8 @@ def _faulty_step(
         model.zero_grad()
     loss = F.cross_entropy((model(x).softmax(-1) if fault == "softmax" else model(x)).mT, y)
     loss.backward()
-    nn.utils.clip_grad_norm_(model.parameters(), math.inf if fault == "no clipping" else clip)
+    limit = {"no clipping": math.inf, "fixed limit": 1.0}.get(fault, clip)
+    nn.utils.clip_grad_norm_(model.parameters(), limit)
     optimizer.step()
     return loss.item()
 
@@ -218,8 +236,8 @@ def _faulty_validation(faults: str, model: _Watched, batches: list[Batch]) -> fl
     model.train(("stays" not in faults and before) or "wakes" in faults)
     if "flag" in faults:
         model.drop.eval()
-    weights = None if "even" in faults else [y.numel() for _, y in batches]
-    return float(np.average(losses, weights=weights))
+    sizes = [len(y) if "rows" in faults else y.numel() for _, y in batches]
+    return float(np.average(losses, weights=None if "even" in faults else sizes))
 
 
 EXERCISES = (
@@ -241,6 +259,9 @@ EXERCISES = (
             for fault, advice in {
                 "sees ahead": "a position sees the future: pass `is_causal=True`.",
                 "scrambles": "transpose the heads back before you reshape to (B, T, C).",
+                "reshapes": "a reshape cannot swap axes: go to (B, T, H, D), and then transpose.",
+                "unswapped": "the attention function wants the heads before the positions.",
+                "unprojected": "the joined heads must still go through `c_proj`.",
                 "always drops": "dropout must be 0 unless `self.training`.",
                 "never drops": "pass `self.dropout` as `dropout_p` while training.",
             }.items()
@@ -262,9 +283,12 @@ EXERCISES = (
         drive=_drive_windows,
         mistakes={
             "each target is the token after its input, not the input.": partial(_windows, shift=0),
+            "a target is at the next place, and is not the next id.": (
+                lambda *case: (_windows(*case)[0], _windows(*case)[0] + 1)
+            ),
             "return the inputs first, and then the targets.": lambda *case: _windows(*case)[::-1],
         },
-        line_budget=2500,  # the watchers run lines too, but the last case has more rows than this
+        line_budget=2500,  # the watchers run lines too, but one case has more rows than this
     ),
     Exercise(
         name="torch.learning_rate",
@@ -277,6 +301,7 @@ EXERCISES = (
         oracle=lambda *case: _rate(*case),
         mistakes={
             "the rate ends at a tenth of the peak, not at zero.": partial(_rate, floor=0.0),
+            "the cosine spans the peak minus the floor, not the whole peak.": _rate_that_overshoots,
             "the cosine starts where the warm-up ends, not at step 0.": (
                 lambda step, steps, peak, warmup: _rate(
                     step, steps, peak, warmup * (step <= warmup)
@@ -305,6 +330,7 @@ EXERCISES = (
             for fault, advice in {
                 "no zeroing": "`backward` adds to the old gradients: clear them first.",
                 "no clipping": "clip after `backward()` and before `step()`.",
+                "fixed limit": "the limit is the argument `clip`, which need not be 1.",
                 "softmax": "`F.cross_entropy` does the softmax itself: give it the logits.",
                 "no rate": "the optimiser still has its old learning rate.",
                 "one group": "set the rate in every one of `optimizer.param_groups`.",
@@ -328,6 +354,9 @@ EXERCISES = (
             advice: partial(_faulty_validation, faults)
             for faults, advice in {
                 "drops graph even": "dropout is still on, and that is not the only fault.",
+                "drops even": "`no_grad()` does not switch dropout off, and another fault remains.",
+                "drops": "dropout is still on: it obeys the model's mode.",
+                "stays even": "the model is left in eval mode, and another fault remains.",
                 "graph even": "`eval()` does not stop the graph being built, and a fault remains.",
                 "stays graph even": "the model is left in eval mode, and more faults remain.",
                 "stays": "the model is left in eval mode, so training would go on without dropout.",
@@ -335,6 +364,7 @@ EXERCISES = (
                 "flag": "setting `.training` misses the submodules: call `model.train(mode)`.",
                 "graph": "a graph is built for a backward pass that never comes.",
                 "even": "a mean of the batches' means gives a short batch too much weight.",
+                "rows": "a batch counts by its tokens, and not by its rows: lengths may differ.",
             }.items()
         },
         tolerance=1e-6,

@@ -73,9 +73,12 @@ gpulab.Table(("parameter", "shape"), shapes)
 # ## Exercise 1: attention as a module
 #
 # You have written the scores, the mask and the softmax twice already, so this time call
-# `F.scaled_dot_product_attention(q, k, v, dropout_p=..., is_causal=...)`. On a GPU it does them
-# all in one kernel, which you will write yourself in lesson 21. Your part is the shapes, for $B$
-# sequences of $T$ positions and $C$ channels, shared among $H$ heads of $D = C/H$ channels each:
+# `F.scaled_dot_product_attention(q, k, v, dropout_p=..., is_causal=...)`. `is_causal` says
+# whether to mask the future, and `dropout_p` is the probability of dropping each attention
+# weight. On a GPU it is all one kernel, which you will write yourself in lesson 21.
+#
+# Your part is the shapes, for $B$ sequences of $T$ positions and $C$ channels, shared among $H$
+# heads of $D = C/H$ channels each:
 #
 # | Stage | Shape |
 # |---|---|
@@ -85,11 +88,11 @@ gpulab.Table(("parameter", "shape"), shapes)
 # | as the attention function takes them, and as it answers | (B, H, T, D) |
 # | the heads side by side again, then through `c_proj` | (B, T, C) |
 #
-# Take care between the third row and the fourth. `reshape` keeps the numbers in their order and
-# only changes where the rows break. So does `view`, which raises an error where `reshape` would
-# have to copy. To swap two axes you need `transpose(i, j)`, which, unlike NumPy's, takes just
-# those two. Dropout must act at the rate `self.dropout` in training mode, and not at all in eval
-# mode.
+# `x.split(n, dim=-1)` cuts the last axis into pieces of *length* `n`. Take care between the third
+# row and the fourth. `reshape` keeps the numbers in their order and only changes where the rows
+# break. So does `view`, which raises an error where `reshape` would have to copy. To swap two
+# axes you need `transpose(i, j)`, which, unlike NumPy's, takes just those two. Dropout must act
+# at the rate `self.dropout` in training mode, and not at all in eval mode.
 #
 # ```python
 # Attention(config)(torch.randn(2, 5, 64)).shape  # (2, 5, 64)
@@ -167,8 +170,9 @@ gpulab.token_strips({name: [bytes([i]) for i in ids] for name, ids in first_row.
 # nothing should give each of the 256 bytes the same probability, for a loss of
 # $\ln 256 \approx 5.55$. That makes a free test, worth running before any long job.
 #
-# `F.cross_entropy` computes the mean loss. It takes (N, V) logits, for it does the softmax
-# itself, and N right ids. So we join the batch and position axes first, with `flatten(0, 1)`.
+# `F.cross_entropy` computes the mean loss, or with `reduction="sum"` the total. It takes (N, V)
+# logits, for it does the softmax itself, and N right ids. So we join the batch and position axes
+# first, with `flatten(0, 1)`.
 #
 # **Before you run the next cell:** both models are untrained. One has the random weights that
 # PyTorch's layers start with. Into the other, `load_state_dict` copies random weights drawn by
@@ -244,17 +248,17 @@ axes.set(xlabel="step", ylabel="learning rate", ylim=0, title="Warm up, then coo
 from labgpt.model.torch_modules import parameter_groups
 
 # %% [markdown]
-# One more safeguard. Now and then a strange batch gives an enormous gradient, which would throw
-# the weights off and linger in AdamW's memory. **Clipping** treats all the gradients as one long
-# vector $g$, and if it is longer than a limit $c$, multiplies it by $c / \lVert g \rVert$. The
-# direction stays, and only the length changes.
+# We keep lesson 08's safeguard too. Now and then a strange batch gives an enormous gradient,
+# which would throw the weights off and linger in AdamW's memory. **Clipping** treats all the
+# gradients as one long vector $g$, and if it is longer than a limit $c$, multiplies it by
+# $c / \lVert g \rVert$. The direction stays, and only the length changes.
 # `nn.utils.clip_grad_norm_(model.parameters(), c)` does that in place.
 #
 # ## Exercise 4: the training step
 #
-# Write `gpt_step`. `model(inputs)` gives (B, T, V) logits, and `targets` is (B, T). The check
-# calls it several times running on a small model, and compares the weights afterwards with ones
-# worked out by hand, so the order of your lines matters.
+# Write `gpt_step`. `model(inputs)` gives (B, T, V) logits, `targets` is (B, T), and `clip` is the
+# limit $c$. The check calls it several times running on a small model, and compares the weights
+# afterwards with ones worked out by hand, so the order of your lines matters.
 #
 # ```python
 # gpt_step(model, optimizer, inputs, targets, rate=1e-3)  # about 5.5, as a Python float
@@ -316,8 +320,8 @@ def take_step(model: nn.Module, optimizer: Optimizer, step: int) -> float:
 # an optimiser, by name. We save both, part of the way through, as if we expected a power cut.
 #
 # **Before you run the next cell:** the loss starts at 5.55. A model that knew only how common
-# each byte is would score a little over 3. Will ours take longer to get from 5.55 to 3, or from 3
-# to 2.5?
+# each byte is would score a little over 3. How many of its 400 steps will ours need to match
+# that? And will it gain as much again in the rest?
 
 # %%
 import io
@@ -335,21 +339,22 @@ print(f"validation loss {validated[max(validated)]:.3f}")
 
 # %%
 shares = torch.bincount(training_tokens.long()) / len(training_tokens)
+by_counts = -sum(share * math.log(share) for share in shares.tolist() if share)
 axes = gpulab.figure()
 axes.plot(list(losses), list(losses.values()), linewidth=1, label="training batch")
 axes.plot(list(validated), list(validated.values()), "o-", label="held-out text")
 axes.axhline(math.log(256), color="grey", linestyle=":", label="knowing nothing")
-axes.axhline(torch.special.entr(shares).sum().item(), color="grey", ls="--", label="byte counts")
+axes.axhline(by_counts, color="grey", linestyle="--", label="knowing byte counts")
 axes.set(xlabel="step", ylabel="loss", title="The easy gains come first")
 axes.legend(loc="center right", bbox_to_anchor=(1, 0.62))
 
 # %% [markdown]
-# The model learns which bytes are common almost at once, and every gain after that costs more.
-# The training curve is jagged because each point is a different batch. The held-out loss keeps up
-# with it, since we have not even been through the text once. It may well lie lower: it is a
-# different piece of text, and is measured without dropout. Train for long enough on a small text
-# and they part: the training loss goes on falling while the validation loss turns upwards. That
-# is **overfitting**, and the model to keep is the one from the turning point.
+# The model learns which bytes are common before the warm-up is over, and every gain after that
+# costs more. The training curve is jagged because each point is a different batch. The held-out
+# loss keeps up with it, since we have not even been through the text once. It may well lie lower:
+# it is a different piece of text, and is measured without dropout. Train for long enough on a
+# small text and they part: the training loss goes on falling while the validation loss turns
+# upwards. That is **overfitting**, and the model to keep is the one from the turning point.
 #
 # ## Coming back from a checkpoint
 #
@@ -451,7 +456,7 @@ gpulab.ladder(timings)
 # %% [markdown]
 # On a CPU the gain is modest. It comes from operations such as LayerNorm and GELU, which PyTorch
 # does in one pass over memory where NumPy makes several. The real prize is that the same code
-# runs on a GPU, though a model this small gets only a few times more from it.
+# runs on a GPU, though a model this small leaves most of the card idle.
 #
 # The course's finished trainer is this lesson's loop, with the cautions acted on. In a terminal:
 #

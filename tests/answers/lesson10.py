@@ -32,6 +32,11 @@ def windows_by_looping(tokens, starts, length):
     return rows[:, :-1], rows[:, 1:]
 
 
+def windows_by_stacking(tokens, starts, length):
+    rows = torch.stack([tokens[start : start + length + 1] for start in starts]).long()
+    return rows[:, :-1], rows[:, 1:]
+
+
 def rate_as_a_product(step, steps, peak, warmup_steps):
     rise = min(1, step / max(warmup_steps, 1))
     fall = max(0, step - warmup_steps) / max(steps - warmup_steps, 1)
@@ -78,6 +83,7 @@ WRONG = {
     "torch.cut_windows": [
         (Edit(".long()", ""), "int64"),
         (windows_by_looping, "lines of Python"),
+        (windows_by_stacking, "lines of Python"),
         (Edit(", device=tokens.device", ""), "default device"),
         (Edit("= tokens[", "= tokens.long()["), "Cut, then convert"),
     ],
@@ -92,7 +98,7 @@ WRONG = {
         (Edit("clip_grad_norm_", "clip_grad_value_"), "weights afterwards"),
     ],
     "torch.held_out_loss": [
-        (Edit("model.eval()", "pass"), "loss"),
+        (Edit("model.eval()", "pass"), "dropout is still on"),
         (Edit("model.train(was_training)", "model.train()"), "must leave in eval mode"),
         (Edit("model.train(was_training)", "model.training = was_training"), "the submodules"),
         (Edit("torch.no_grad()", "torch.enable_grad()"), "a graph is built"),
