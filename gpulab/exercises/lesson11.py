@@ -1,9 +1,9 @@
 """Why is my loop slow? The oracles count ticks and use NumPy, and no check needs a GPU."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,12 @@ _WAITS = frozenset(
     {"item", "tolist", "numpy", "cpu", "nonzero", "masked_select", "equal", "allclose", "unique"}
     | {f"__{name}__" for name in ("bool", "float", "int", "index", "format", "repr", "array")}
 )
+_MOST_WAITS = 8  # for one report: room to fetch and to print each of its figures
 
 
 def _call_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     yield from [([],), ([(2, 1, False)] * 2,), ([(1, 3, False)] * 2,), ([(1, 3, True)] * 2,)]
+    yield ([(1, 3, False), (1, 3, True), (1, 3, False)],)
     for count in (3, 4, 7, 12, 30):
         times = rng.integers(1, 9, (count, 2)).tolist()
         yield ([(host, gpu, bool(rng.random() < 0.3)) for host, gpu in times],)
@@ -47,9 +49,14 @@ def _tick_by_tick(calls: Calls) -> list[tuple[int, int]]:
     return spans
 
 
-def _never_queued(calls: Calls) -> list[tuple[int, int]]:
-    starts = accumulate(issuing for issuing, *_ in calls)
-    return [(start, start + call[1]) for start, call in zip(starts, calls, strict=True)]
+def _faulty_queue(calls: Calls, queues: bool) -> list[tuple[int, int]]:
+    """A wait lasts as long as its own kernel, whatever is ahead of that."""
+    spans, host, end = [], 0, 0
+    for issuing, running, waits in calls:
+        start = max(host + issuing, end * queues)
+        host, end = host + issuing + running * waits, start + running
+        spans.append((start, end))
+    return spans
 
 
 def _span_cases(rng: np.random.Generator) -> Iterator[Arguments]:
@@ -74,6 +81,7 @@ def _faulty_sweep(spans: Spans, order: Callable, keeps_furthest: bool) -> float:
 
 def _batch_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     yield torch.tensor([10, 11, 12, 13]), torch.tensor([3, 0, 2, 1]), 2
+    yield torch.tensor([10, 11, 12, 13]), torch.tensor([3, 0]), 2
     for count, rows, shape in [(5, 2, ()), (6, 3, (2,)), (2, 3, (4,)), (23, 5, (2, 3))]:
         data = torch.tensor(rng.integers(100, size=(count, *shape)), dtype=torch.float32)
         yield data, torch.tensor(rng.permutation(count)), rows
@@ -92,27 +100,40 @@ def _loss_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     for count, every, spoiled in [(9, 3, None), (23, 5, None), (12, 3, 4), (9, 4, 0), (20, 4, 11)]:
         losses = rng.uniform(0.1, 5, count).tolist()
         yield [math.nan if i == spoiled else loss for i, loss in enumerate(losses)], every
+    yield rng.uniform(0.1, 5, 45).tolist(), 20
+
+
+class _OnHost(Tensor):
+    """A tensor that has been fetched, or is made from one. To look at it costs no further wait."""
 
 
 class _Waits(TorchFunctionMode):
-    """Notes how many steps had been taken at each call that would make the host wait for a GPU."""
+    """Counts the calls that would make the host wait for a GPU, by the steps taken before them."""
 
     def __init__(self) -> None:
         super().__init__()
         self.steps = 0
-        self.after: set[int] = set()
+        self.after: Counter[int] = Counter()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         by_mask = name == "__getitem__" and getattr(args[1], "dtype", None) == torch.bool
         to_host = name == "to" and "cpu" in [a for a in args[1:] if isinstance(a, str)]
-        if name in _WAITS or by_mask or to_host:
-            self.after.add(self.steps)
-        return func(*args, **kwargs or {})
+        fetched = args[:1] if name in _WAITS or by_mask or to_host else ()
+        if name in ("tensor", "as_tensor") and args and isinstance(args[0], list | tuple):
+            fetched = args[0]  # one by one
+        self.after.update(self.steps for each in fetched if type(each) is Tensor)
+        result = func(*args, **kwargs or {})
+        return result.as_subclass(_OnHost) if to_host or name == "cpu" else result
 
 
-def _watch_report(reports: Any, needless: list[int], in_time: bool) -> dict[str, Any]:
-    return {"reports": reports, "needless waits, after steps": needless, "stopped in time": in_time}
+def _watch_report(reports: Any, needless: list[int], few: bool, in_time: bool) -> dict[str, Any]:
+    return {
+        "reports": reports,
+        "needless waits, after steps": needless,
+        "a report takes only a few waits": few,
+        "stopped in time": in_time,
+    }
 
 
 def _drive_watching(answer: Any, losses: list[float], every: int) -> dict[str, Any]:
@@ -128,13 +149,14 @@ def _drive_watching(answer: Any, losses: list[float], every: int) -> dict[str, A
     # A run that never waits could report rightly, but only after going on through the NaN.
     last = (len(_watching(losses, every)["reports"]) + 1) * every
     in_time = waits.steps <= last if math.isnan(sum(losses)) else waits.steps == len(losses)
-    return _watch_report(reports, needless, in_time)
+    few = all(count <= _MOST_WAITS for count in waits.after.values())
+    return _watch_report(reports, needless, few, in_time)
 
 
 def _watching(losses: list[float], every: int) -> dict[str, Any]:
     groups = np.reshape(losses[: len(losses) // every * every], (-1, every))
     sound = groups[~np.isnan(groups.sum(axis=1).cumsum())]
-    return _watch_report([(float(row.mean()), float(row.max())) for row in sound], [], True)
+    return _watch_report([(float(row.mean()), float(row.max())) for row in sound], [], True, True)
 
 
 def _waits_each_step(step: Callable, batches: Iterator, every: int) -> list:
@@ -144,6 +166,20 @@ def _waits_each_step(step: Callable, batches: Iterator, every: int) -> list:
         if math.isnan(losses[-1]):
             break
     return _watching(losses, every)["reports"]
+
+
+def _faulty_watch(fault: str, step: Callable, batches: Iterator, every: int) -> list:
+    reports, losses = [], []
+    for batch in batches:
+        losses.append(step(*batch))
+        if len(losses) == every:
+            recent = torch.stack(losses)
+            values = [loss.item() for loss in recent] if fault == "singly" else recent.tolist()
+            if fault != "blind" and math.isnan(sum(values)):
+                break
+            reports.append((sum(values) / every, max(values)))
+            losses = []
+    return reports
 
 
 def _graph_cases(rng: np.random.Generator) -> Iterator[Arguments]:
@@ -211,7 +247,8 @@ def _faulty_graph(fault: str, step: Callable, x: Tensor, y: Tensor, capture: Cal
     replay = capture(lambda: step(*slots))
 
     def fast(*batch: Tensor) -> Tensor:
-        for slot, part in list(zip(slots, batch, strict=True))[: 0 if fault == "stale" else 2]:
+        copied = {"stale": 0, "stale labels": 1}.get(fault, 2)
+        for slot, part in list(zip(slots, batch, strict=True))[:copied]:
             slot.copy_(part)
         return replay() if fault == "shares" else replay().clone()
 
@@ -230,7 +267,12 @@ EXERCISES = (
         cases=_call_cases,
         oracle=_tick_by_tick,
         mistakes={
-            "a kernel cannot start before the one ahead of it has ended.": _never_queued,
+            "a kernel cannot start before the one ahead of it has ended.": (
+                partial(_faulty_queue, queues=False)
+            ),
+            "a wait lasts until the kernel ends, and that includes its time in the queue.": (
+                partial(_faulty_queue, queues=True)
+            ),
             "the host goes straight on, unless the call waits.": (
                 lambda calls: _tick_by_tick([(host, gpu, True) for host, gpu, _ in calls])
             ),
@@ -297,6 +339,12 @@ EXERCISES = (
         mistakes={
             "something still needs a loss's value at every step. Look for `.item()`, for `if`, "
             "and for a comparison hidden in a built-in function.": _waits_each_step,
+            "the losses are fetched one by one. Join them on the device, and fetch that.": (
+                partial(_faulty_watch, "singly")
+            ),
+            "it goes on through a NaN: look for one whenever a report is due.": (
+                partial(_faulty_watch, "blind")
+            ),
         },
         tolerance=1e-5,
         detective=True,
@@ -317,6 +365,7 @@ EXERCISES = (
             advice: partial(_faulty_graph, fault)
             for fault, advice in {
                 "stale": "every replay sees the example batch: `copy_` the new one into the slots.",
+                "stale labels": "the inputs are new, but the labels are still the example's.",
                 "borrows": "the example is the caller's data, and you write over it: clone it.",
                 "shares": "each replay overwrites the last one's loss: return a clone.",
             }.items()

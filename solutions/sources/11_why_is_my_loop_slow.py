@@ -13,9 +13,10 @@
 # The model is the classic first network: 784 inputs (a picture of 28 × 28 pixels), 512 hidden
 # units and 10 classes. Between its two layers is **ReLU**, $\max(x, 0)$, a simpler bend than
 # GELU. The data does not matter here, so we make some up: each class has a faint pattern, and
-# each example is that pattern under heavy noise. The optimiser is plain gradient descent,
-# **SGD**, on batches of 64. (`nn.Sequential` runs modules one after another, and `.detach()`
-# gives a tensor's numbers without their autograd graph.)
+# each example is that pattern under heavy noise. The optimiser is plain gradient descent on
+# random batches of 64, which is called *stochastic* gradient descent, or **SGD**.
+# (`nn.Sequential` runs modules one after another, and `.detach()` gives a tensor's numbers
+# without their autograd graph.)
 
 # %%
 import math
@@ -114,8 +115,8 @@ def climb(name: str, make_loop: Callable, on_cpu_too: bool = True) -> gpulab.Tab
 climb("the tutorial's loop", tutorial_loop)
 
 # %% [markdown]
-# On the GPU it is out by a factor of hundreds, or even a thousand. The arithmetic is not the cost. To see what is,
-# we need to know how work gets to a GPU at all.
+# On the GPU it is out by a factor of hundreds, or more. The arithmetic is not the cost. To see
+# what is, we need to know how work gets to a GPU at all.
 #
 # ## Two workers and a queue
 #
@@ -126,8 +127,8 @@ climb("the tutorial's loop", tutorial_loop)
 # from the queue, called a **stream**, and carries them out one after another. The two work side
 # by side: they are **asynchronous**.
 #
-# **Before you run the next cell:** it multiplies two large matrices on the GPU, and reads the clock
-# twice. How will the two readings compare?
+# **Before you run the next cell:** it launches one large product, and reads the clock when the
+# call returns and again when the GPU has finished. Will the launch alone fit into our 2 µs?
 
 
 # %%
@@ -239,8 +240,7 @@ draw_timeline(cpu_lanes, "Two steps on this CPU")
 # *lanes*. The top lane shows our phases. The next shows PyTorch's operations, in two shades by
 # turns, and its gaps are time spent outside them, mostly in Python. On a CPU there is no queue:
 # an operation does its own arithmetic, so the long bars in the forward and backward phases are
-# the matrix products. Notice how much goes on fetching, though, and how it is shredded into
-# slivers.
+# the matrix products. Fetching looks quite different: it is shredded into hundreds of slivers.
 #
 # On a GPU there are two more lanes. *CUDA calls* are the host's requests to the *driver*,
 # NVIDIA's software that runs the card: launches, copies and waits. *GPU* is the card itself.
@@ -252,9 +252,10 @@ if profiled := gpulab.recorded("11-timeline", lambda: two_steps_profiled("cuda")
     gpulab.show(draw_timeline(profiled.value, f"Two steps, {profiled.label}"))
 
 # %% [markdown]
-# This is the picture of a starved GPU: thin stripes, with long gaps between. Let us put a number on
-# it. We cannot just add up the lengths of a lane's events, because they overlap. The operation
-# `linear` calls `addmm`, which is an event of its own inside the first.
+# This is the picture of a starved GPU: thin stripes, with long gaps between. Let us put a number
+# on it. We cannot just add up the lengths of a lane's events, because they overlap. The operation
+# `linear`, for one, calls a matrix product, which is an event of its own inside the first. (The
+# picture shows only the outer ones.)
 #
 # ## Exercise 2: how busy?
 #
@@ -283,8 +284,9 @@ rows += how_busy(profiled.label, profiled.value) if profiled else []
 gpulab.Table(("where", "lane", "events", "busy"), rows)
 
 # %% [markdown]
-# The profiler slows the host down, since it makes a note of every operation, so the true share is
-# somewhat higher. Use a timeline to see *where* time goes, and a stopwatch to say how much.
+# The profiler slows the host down, since it makes a note of every operation, so the GPU's true
+# share is somewhat higher. Use a timeline to see *where* time goes, and a stopwatch to say how
+# much.
 #
 # The verdict is plain all the same. We are host-bound, so we shall leave the arithmetic alone and
 # give the host less to do, starting with the first phase.
@@ -312,7 +314,8 @@ from labgpt.training.teaching.loops import stacked_batches
 # %% [markdown]
 # Real training shuffles afresh for each pass, so we cut the batches inside the timed loop.
 #
-# **Before you run the next cell:** look back at the timeline. What share of a step should this save?
+# **Before you run the next cell:** look back at the GPU's timeline. What share of a step should
+# this save?
 
 
 # %%
@@ -331,10 +334,10 @@ def resident_loop(trainer: Trainer, device: str) -> Callable[[], float]:
 climb("data on the device", resident_loop)
 
 # %% [markdown]
-# ## Wait less often
-#
 # Expect less than the timeline promised: fetching is hundreds of tiny operations, which is just
 # what a profiler slows down most. Most of the step is still there.
+#
+# ## Wait less often
 #
 # Next, `.item()`. As you saw in lesson 09, the host must wait whenever Python needs to know a
 # number that is on the GPU. But we cannot train blind: we want to see the loss, and to stop if it
@@ -344,8 +347,13 @@ climb("data on the device", resident_loop)
 # ## Exercise 4: three waits in a step
 #
 # The function below gives the right reports, but it waits three times in every step, and only one
-# of the three is spelled `.item()`. Rewrite it to wait only when a report is due. The check watches
-# for every call that would make a host wait, so it works on a CPU too.
+# of the three is spelled `.item()`. Rewrite it to wait only when a report is due, and then only a
+# few times, however large `every` is. After a NaN it may go on until that moment, but no further.
+# The check watches for every call that would make a host wait, so it works on a CPU too.
+#
+# ```python
+# watched_steps(step, batches, 2)  # [(3.0, 4.0)], if the losses are 2, 4, NaN, 1, 5, 3
+# ```
 
 # %% tags=["show"]
 from labgpt.training.teaching.loops import Step
@@ -437,10 +445,10 @@ axes.set(
 axes.legend(loc="upper left")
 
 # %% [markdown]
-# The CPU does its own arithmetic, so its curve starts to climb within a few dozen rows. On a
-# large GPU the knee comes after thousands of rows, or tens of thousands, and until then they cost
-# no more than one. This is why the first advice for a slow loop is a larger batch, and why large
-# models seldom suffer from launches at all.
+# The CPU does its own arithmetic, so its curve starts to climb almost at once. On a large GPU the
+# knee comes after thousands of rows, or tens of thousands, and until then they cost no more than
+# one. This is why the first advice for a slow loop is a larger batch, and why large models seldom
+# suffer from launches at all.
 #
 # But a larger batch is a *different job*. It makes fewer updates from the same data, it wants
 # another learning rate, and past some size it stops learning more in a step. We were asked for
@@ -490,9 +498,9 @@ print("and the result that we kept earlier:    ", first_result.item())
 #
 # ## Exercise 5: a step that replays
 #
-# Write `graphed_step`. It calls `capture` once, and returns a function that can take the place of
-# `step`. The example batch is part of the caller's data, and must not be changed. Capturing may
-# move the weights, which is for the caller to undo.
+# Write `graphed_step`. It calls `capture` once, on a function of no arguments as above, and
+# returns a function that can take the place of `step`. The example batch is part of the caller's
+# data, and must not be changed. Capturing may move the weights, which is for the caller to undo.
 #
 # ```python
 # fast = graphed_step(trainer.step, x[0], y[0], capture)
@@ -623,14 +631,14 @@ if job := gpulab.recorded("11-whole-job", whole_job):
 #
 # </details>
 #
-# **3.** A Python profiler says that a large model spends 95% of its time in `loss.item()`. How much
-# would removing that call save?
+# **3.** The last batch of your data has only 40 rows. To get it through the graphed step, you
+# copy it into the first 40 rows of the slots. What does that step learn from?
 #
 # <details><summary>Answer</summary>
 #
-# Very little. The host got there early, and stood waiting while the GPU worked through the whole
-# step: this is what a GPU-bound loop looks like from Python. You would save only the gap that
-# opens while the host refills the queue.
+# All 64 rows, for the shapes are frozen, and the other 24 are left over from the batch before.
+# Drop the short batch, as `stacked_batches` does, or give it to the ordinary step, or capture a
+# graph for each size.
 #
 # </details>
 #

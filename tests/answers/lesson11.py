@@ -76,15 +76,24 @@ def graphed_with_zeroed_slots(step, inputs, labels, capture):
     return fast
 
 
+FETCH = "torch.stack(losses).tolist()"
+
 RIGHT = {
     "torch.kernel_spans": [spans_from_the_backlog],
     "torch.busy_time": [busy_by_counting_open_spans, busy_from_time_zero],
     "torch.stacked_batches": [batches_by_shuffling_first],
-    "torch.watched_steps": [watched_with_running_totals],
+    "torch.watched_steps": [
+        watched_with_running_totals,
+        Edit(FETCH, "[loss.item() for loss in torch.stack(losses).cpu()]"),
+    ],
     "torch.graphed_step": [graphed_with_zeroed_slots],
 }
 WRONG = {
-    "torch.kernel_spans": [(Edit("if waits:", "if True:"), "goes straight on")],
+    "torch.kernel_spans": [
+        (Edit("if waits:", "if True:"), "goes straight on"),
+        (Edit("max(host, gpu_free)", "host"), "the one ahead of it"),
+        (Edit("host = gpu_free", "host += running"), "its time in the queue"),
+    ],
     "torch.busy_time": [
         (Edit("sorted(spans)", "spans"), "sort them first"),
         (Edit("max(reached, end)", "end"), "furthest end"),
@@ -93,16 +102,19 @@ WRONG = {
     "torch.stacked_batches": [
         (batches_one_by_one, "lines of Python"),
         (Edit("[: batches * rows]", ""), "RuntimeError"),
+        (Edit("len(order)", "len(data)"), "tensor([3, 0])"),
     ],
     "torch.watched_steps": [
         (watched_only_at_the_end, "stopped in time"),
+        (Edit(FETCH, "[loss.item() for loss in losses]"), "one by one"),
+        (Edit(FETCH, "torch.tensor(losses).tolist()"), "one by one"),
         (Edit("        if len(", "        max(losses)\n        if len("), "needless waits"),
         (Edit("        if len(", "        print(losses[-1])\n        if len("), "needless waits"),
     ],
     "torch.graphed_step": [
         (Edit("replay().clone()", "replay()"), "return a clone"),
         (Edit("replay().clone()", "replay().item()"), "must return a tensor"),
-        (Edit("label_slot.copy_(new_labels)", "label_slot = new_labels"), "losses"),
+        (Edit("label_slot.copy_(new_labels)", "label_slot = new_labels"), "still the example's"),
         (Edit("labels.clone()", "torch.empty_like(labels)"), "holds junk"),
         (Edit("return replayed", "return step"), "calls of step"),
     ],
