@@ -63,6 +63,11 @@ def _rounded_bits(x: Tensor, bits: int, way: str = "to even") -> Tensor:
     return torch.tensor(((pattern + push) >> dropped << dropped).view(np.float32))
 
 
+def _rounded_decimals(x: Tensor, bits: int) -> Tensor:
+    fraction, exponent = torch.frexp(x)
+    return torch.ldexp(fraction.round(decimals=bits), exponent)
+
+
 def _gpt_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     yield from [(0, 1, 5, 1), (1, 1, 1, 1), (1, 2, 3, 1), (2, 2, 3, 5), (12, 768, 50257, 1024)]
     for _ in range(6):
@@ -70,7 +75,8 @@ def _gpt_cases(rng: np.random.Generator) -> Iterator[Arguments]:
 
 
 def _listed_products(L: int, C: int, V: int, T: int, omit: str = "", passes: int = 3) -> int:
-    block = [(T, C, 3 * C), (T, C, C), (T, C, 4 * C), (T, 4 * C, C)]
+    block = [(T, C, 3 * C), (T, C, C), (T, C, 4 * C)]
+    block += [] if omit == "narrowing" else [(T, 4 * C, C)]
     block += [] if omit == "attention" else [(T, C, T), (T, T, C)]
     products = block * L + ([] if omit == "logits" else [(T, C, V)])
     return passes * sum(2 * math.prod(sizes) for sizes in products) // T
@@ -80,6 +86,7 @@ def _program_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     square, shift = ("a", ("x", "x")), ("b", ("a", "x"))
     yield from [([[("a", ("x",))]], {"a"}), ([[square]], {"a"}), ([[square], [shift]], {"b"})]
     yield from [([[square, shift]], {"b"}), ([[square, shift]], {"a", "b"}), ([], set())]
+    yield [[square], [("b", ("x",))], [("c", ("a", "b"))]], {"c"}
     for count in (3, 4, 6, 9, 9, 14, 14):
         names = ["x", "y"]
         kernels: Kernels = []
@@ -96,8 +103,13 @@ def _transfers(kernels: Kernels, wanted: set[str], fault: str = "") -> int:
     home = {name: i for i, kernel in enumerate(kernels) for name, _ in kernel}
     uses = [(i, name) for i, kernel in enumerate(kernels) for _, used in kernel for name in used]
     reads = [(i, name) for i, name in uses if home.get(name) != i]
-    writes = {name for _, name in reads if name in home} | wanted
-    writes = {"writes all": set(home), "writes wanted": wanted}.get(fault, writes)
+    passed_on = {name for _, name in reads if name in home}
+    writes = {
+        "writes all": set(home),
+        "writes wanted": wanted,
+        "writes used": passed_on,
+        "writes for next": {name for i, name in reads if home.get(name) == i - 1} | wanted,
+    }.get(fault, passed_on | wanted)
     return len(reads if fault == "rereads" else set(reads)) + len(writes)
 
 
@@ -144,12 +156,16 @@ def _drive_meter(answer: Any, *card: float) -> Any:
 def _judge_cost(result: Any, running: float, watts: float, *_: float) -> str:
     seconds, joules = result
     if not abs(seconds / running - 1) < _ALLOWED_ERROR:
-        cause = "Has the GPU finished?" if seconds < running else "Is the first call among them?"
+        cause = (
+            "Has the GPU finished when the meter's clock is read?"
+            if seconds < running
+            else "Is the first call timed too, or still running when the clock starts?"
+        )
         return f"A call takes {running:.3g} s, and it reports {seconds:.3g}. {cause}"
     if not abs(joules / (running * watts) - 1) < _ALLOWED_ERROR:
         return (
             f"A call takes {running * watts:.3g} J, and it reports {joules:.3g}. "
-            "How many times did the counter move while it measured?"
+            "The counter moves only every tenth of a second. Was the measurement long enough?"
         )
     return ""
 
@@ -188,6 +204,11 @@ EXERCISES = (
             "a kernel computes while it fetches, so its two times do not add up.": (
                 lambda kernels, peak, bandwidth: sum(f / peak + b / bandwidth for f, b in kernels)
             ),
+            "a kernel ends only when both jobs are done, so the longer time decides.": (
+                lambda kernels, peak, bandwidth: sum(
+                    min(f / peak, b / bandwidth) for f, b in kernels
+                )
+            ),
             "one kernel's idle memory cannot serve another: find each kernel's own limit first.": (
                 lambda kernels, peak, bandwidth: max(
                     sum(f for f, _ in kernels) / peak, sum(b for _, b in kernels) / bandwidth
@@ -215,6 +236,7 @@ EXERCISES = (
             "round to the nearest, and do not just drop digits.": partial(
                 _rounded_bits, way="down"
             ),
+            "those are decimal places, and the digits here are binary.": _rounded_decimals,
             "a tie goes to the even neighbour.": partial(_rounded_bits, way="away"),
         },
         tolerance=0,
@@ -240,6 +262,10 @@ EXERCISES = (
             ),
             "attention's two products have no weights, but they cost FLOPs.": (
                 partial(_listed_products, omit="attention")
+            ),
+            "the MLP has two matrices.": partial(_listed_products, omit="narrowing"),
+            "the logits come once, and not in each block.": (
+                lambda layers, *sizes: layers * _listed_products(1, *sizes)
             ),
             "the logits are a product too, with the embedding table.": (
                 partial(_listed_products, omit="logits")
@@ -276,6 +302,8 @@ EXERCISES = (
                 "rereads": "a kernel reads an array once, however often it uses it.",
                 "writes all": "a result that is used only in its own kernel is never written.",
                 "writes wanted": "a result that a later kernel uses must be written too.",
+                "writes used": "what the caller names in `wanted` must be written too.",
+                "writes for next": "any later kernel may need a result, and not only the next.",
             }.items()
         },
     ),

@@ -137,7 +137,7 @@ rows = [
     )
     for what, f, b, seconds in cpu["points"]
 ]
-gpulab.Table(("work", "ms measured", "ms at the roof"), rows)
+gpulab.Table(("rows, or other work", "ms measured", "ms at the roof"), rows)
 
 # %% [markdown]
 # By the roof, the extra rows should be free: on the slope, the time goes on fetching the weights,
@@ -153,9 +153,10 @@ gpulab.Table(("work", "ms measured", "ms at the roof"), rows)
 #
 # ## Shorter numbers
 #
-# There is one way to raise the roof itself. A float is a sign, an **exponent** $e$, and some binary
-# digits called the **mantissa**, and stands for $\pm 1.\text{mantissa} \times 2^e$. The exponent's
-# bits give the range, and the mantissa's give the precision.
+# There is one way to raise the roof itself. A float is a sign, an **exponent** $e$, and some
+# binary digits called the **mantissa**, and stands for $\pm 1.\text{mantissa} \times 2^e$. The
+# digits after the point are worth a half, a quarter and so on, so 5 is $1.01 \times 2^2$. The
+# exponent's bits give the range, and the mantissa's give the precision.
 #
 # | Format | Exponent bits | Mantissa bits | Bytes | Largest |
 # |---|---|---|---|---|
@@ -173,14 +174,16 @@ gpulab.Table(("work", "ms measured", "ms at the roof"), rows)
 #
 # What do we lose? Keep two mantissa bits, and the only numbers from 1 to 2 are 1, 1.25, 1.5, 1.75
 # and 2. From 2 to 4 they are twice as far apart. So the error is always about the same *share* of
-# the number. A tie goes to the neighbour whose last bit is 0, the *even* one, so that ties do not
-# all push the same way.
+# the number: 100 is $1.5625 \times 64$, and becomes $1.5 \times 64 = 96$. A tie goes to the
+# neighbour whose last bit is 0, the *even* one, so that ties do not all push the same way. Thus
+# 1.125, halfway between binary 1.00 and 1.01, becomes 1.
 #
 # ## Exercise 3: round like a tensor core
 #
 # Write `round_mantissa`. `torch.frexp(x)` splits each number into a fraction, of size from 0.5 up
 # to 1, and a whole exponent, so that $x = \text{fraction} \times 2^\text{exponent}$.
-# `torch.ldexp(fraction, exponent)` joins them again.
+# `torch.ldexp(fraction, exponent)` joins them again. `torch.round` gives the nearest whole
+# number, with ties to even.
 #
 # ```python
 # round_mantissa(torch.tensor([1.2, 100.0, 1.125]), 2)  # [1.25, 96.0, 1.0]
@@ -284,9 +287,10 @@ if roofs := gpulab.recorded("12-roofs", gpu_surveys):
 # | the MLP | $C \times 4C$, then $4C \times C$ | in each block |
 # | the logits | $C \times V$ | once |
 #
-# The causal mask would let a kernel skip half of attention, but the custom is to count it all.
-# Then comes the backward pass. In lesson 08, each product gave rise to two more of the same size:
-# one for the gradient of each of its two factors.
+# Each entry of such a matrix costs the token a multiplication and an addition. The causal mask
+# would let a kernel skip half of attention, but the custom is to count it all. Then comes the
+# backward pass. In lesson 08, each product gave rise to two more of the same size: one for the
+# gradient of each of its two factors.
 #
 # ## Exercise 4: the FLOPs of a token
 #
@@ -321,9 +325,14 @@ from labgpt.training.teaching.roofline import Meter
 # ## Exercise 5: the meter that lies
 #
 # The function below says that one model's step takes no time at all and no energy, and that
-# another's, which compiles itself at first use, takes most of a second. There are three faults. The
-# check gives you a pretend GPU whose true costs it knows, with calls that last from milliseconds to
-# more than a second, and wants both figures within 8%.
+# another's, which compiles itself at first use, takes most of a second. There are three faults.
+# The check gives you a pretend GPU whose true costs it knows, with calls that last from
+# milliseconds to more than a second, and wants both figures within 8%. Its time is pretend too,
+# and shows only on the meter's clock.
+#
+# ```python
+# cost_of_a_call(step, meter)  # about (0.05, 30.0), for a step of 50 ms at 600 watts
+# ```
 
 # %% tags=["exercise"]
 from labgpt.training.teaching.roofline import cost_of_a_call
@@ -508,8 +517,8 @@ gpulab.ladder(panels)
 
 # %% [markdown]
 # On a GPU the gain is close to the one that you predicted by counting. The hand-made kernel takes
-# as long as a plain copy, which moves the same two arrays. It is on the roof, so neither the
-# compiler nor anybody else can beat it by much. The compiled one comes near, but may trail a
+# about as long as a plain copy, which moves the same two arrays. It is on the roof, so neither
+# the compiler nor anybody else can beat it by much. The compiled one comes near, but may trail a
 # little: for one thing, each call must first check that its input is of the kind that it was
 # compiled for. A CPU's ridge is so low that the `tanh` itself may matter there, and so does the
 # cost of making each new array.

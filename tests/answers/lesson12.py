@@ -56,7 +56,7 @@ RIGHT = {
 }
 WRONG = {
     "torch.matmul_cost": [(Edit(" + m * n", ""), "written to memory")],
-    "torch.least_seconds": [(Edit("max(", "min("), "Expected")],
+    "torch.least_seconds": [(Edit("max(", "min("), "the longer time")],
     "torch.round_mantissa": [
         (Edit("bits + 1", "bits"), "one bit too few"),
         (Edit(".round()", ".trunc()"), "nearest"),
@@ -67,7 +67,7 @@ WRONG = {
     "torch.cost_of_a_call": [
         (Edit("    work()\n    meter.wait()\n", ""), "first call"),
         (Edit("        meter.wait()\n", ""), "GPU finished"),
-        (Edit("    meter.wait()\n", ""), "first call"),
+        (Edit("    meter.wait()\n", ""), "still running"),
         (Edit("< 2.0", "< 0.05"), "counter move"),
     ],
 }
