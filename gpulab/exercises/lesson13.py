@@ -44,11 +44,13 @@ def _verify_shares(shares: list[Tensor], batch: Tensor, size: int) -> str:
 def _ring_cases(rng: np.random.Generator, scatter: bool) -> Iterator[Arguments]:
     for size, n in [(2, 1), (3, 1), (1, 3), (4, 2), (5, 3), (int(rng.integers(6, 9)), 7)]:
         shape = (size, size, n) if scatter else (size, n)
-        yield (torch.tensor(rng.integers(1, 100, shape), dtype=torch.float32),)
+        dtype = torch.float64 if size == 4 else torch.float32
+        yield (torch.tensor(rng.integers(1, 100, shape), dtype=dtype),)
 
 
 def _ring_report(results: list[Tensor], shapes: list[tuple[int, ...]]) -> dict[str, Any]:
-    return {"each rank's result": results, "the shapes of the messages a rank sends": shapes}
+    # The messages come first, since a fault in them explains a wrong result.
+    return {"the shapes of the messages a rank sends": shapes, "each rank's result": results}
 
 
 def _on_ring(program: Callable[[int, Link], Any], size: int) -> dict[str, Any]:
@@ -70,6 +72,13 @@ def _faulty_scatter(ahead: int, way: int, chunks: Tensor, rank: int, exchange: L
     for index in order[1:]:
         running = chunks[index] + exchange(running)
     return running
+
+
+def _scatter_without_adding(chunks: Tensor, rank: int, exchange: Link) -> Tensor:
+    message = chunks[rank - 1]
+    for _ in chunks[1:]:
+        message = exchange(message)
+    return message
 
 
 def _drive_gather(answer: Answer, everyones: Tensor) -> dict[str, Any]:
@@ -136,7 +145,7 @@ def _sum_and_forget(model: nn.Module, all_reduce: Link) -> None:
 
 
 def _step_cases(rng: np.random.Generator) -> Iterator[Arguments]:
-    for rows, size, clip in [(2, 2, 0.05), (3, 2, 100.0), (2, 1, 0.05), (4, 2, 100.0), (7, 3, 0.1)]:
+    for rows, size, clip in [(2, 2, 0.05), (2, 1, 0.05), (3, 2, 100.0), (4, 2, 100.0), (7, 3, 0.1)]:
         batches = [random_batch(rng, rows, rows - 1, 3) for _ in range(2)]
         yield rng.normal(size=(3, 3)), batches, size, clip
 
@@ -161,11 +170,19 @@ def _steps(table: np.ndarray, batches: list[Batch], size: int, clip: float) -> d
     return _step_report(losses, [weights] * size)
 
 
-def _faulty_step(fault: str, model: Bigram, optimizer: Any, batch: Batch, *rest: Any) -> float:
+def _faulty_step(
+    fault: str, model: Bigram, optimizer: Any, batch: Batch, *rest: Any, shares: str = "cut"
+) -> float:
+    """What a fault does may depend on which rows the learner's `my_share` gives to each rank."""
     rank, size, all_reduce, clip = rest
     rows = len(batch[0])
-    x, y = (part[rank * rows // size : (rank + 1) * rows // size] for part in batch)
-    weight = {"even": 1 / size, "by rows": y.numel() / rows}.get(fault, len(x) / rows)
+    mine = {
+        "cut": torch.arange(rank * rows // size, (rank + 1) * rows // size),
+        "dealt": torch.arange(rank, rows, size),
+        "long ones first": torch.arange(rows).tensor_split(size)[rank],
+    }[shares]
+    x, y = (part[mine] for part in batch)
+    weight = {"even": 1 / size, "by rows": y.numel() / rows, "whole": 1}.get(fault, len(x) / rows)
     loss = F.cross_entropy(model(x).mT, y) * weight
     model.zero_grad()
     loss.backward()
@@ -219,6 +236,7 @@ EXERCISES = (
             "messages come from rank - 1, so the chunk numbers count down.": partial(
                 _faulty_scatter, 0, -1
             ),
+            "add your own part to each chunk that arrives.": _scatter_without_adding,
         },
         forbidden=("torch.all_reduce", "torch.reduce_scatter"),
     ),
@@ -278,6 +296,15 @@ EXERCISES = (
                 _faulty_step, "early"
             ),
             "a rank with fewer rows must count for less.": partial(_faulty_step, "even"),
+            "a rank that is dealt fewer rows must count for less.": partial(
+                _faulty_step, "even", shares="dealt"
+            ),
+            "the last ranks have fewer rows, and must count for less.": partial(
+                _faulty_step, "even", shares="long ones first"
+            ),
+            "the ranks' losses are added up, so each must be only a part of the mean.": partial(
+                _faulty_step, "whole"
+            ),
             "divide by the batch's tokens, and not by its rows.": partial(_faulty_step, "by rows"),
         },
         tolerance=1e-4,

@@ -10,15 +10,17 @@
 #
 # ## Split the batch
 #
-# The loss is a mean over the $n$ tokens of a batch, and the gradient of a sum is the sum of the
-# gradients. So we may group the tokens in any way we like:
+# The loss $L$ is the mean of the losses $\ell_i$ of a batch's $n$ tokens. And the gradient,
+# written $\nabla$, of a sum is the sum of the gradients. So we may group the tokens in any way we
+# like:
 #
 # $$\nabla L = \nabla \frac{1}{n} \sum_{i=1}^{n} \ell_i
 #   = \sum_{\text{groups}} \nabla \Big( \frac{1}{n} \sum_{i \,\in\, \text{group}} \ell_i \Big)$$
 #
-# Give each group to a different GPU, and you have **data parallelism**. We start one process for
-# each GPU. A process is called a **rank**, after its number, which runs from 0 to `size - 1`.
-# Every rank holds a whole copy of the model and of the optimiser, and repeats three things:
+# Give each group to a different GPU, and you have **data parallelism**. For each GPU we start one
+# **process**: a running copy of the program, with a memory of its own. It is called a **rank**,
+# after its number. With $N$ ranks, or `size` in code, the numbers run from 0 to $N - 1$. Every
+# rank holds a whole copy of the model and of the optimiser, and repeats three stages:
 #
 # 1. Go forward and backward on its own rows of the batch.
 # 2. Replace its gradient with the sum of all the ranks' gradients.
@@ -87,7 +89,8 @@ from labgpt.training.teaching.parallel import my_share
 #
 # Write it from the point of view of one rank: one column of the table. Your only tool is
 # `exchange(message)`, which sends a tensor to the right, waits, and returns the one that came
-# from the left. You may call it `size - 1` times, with one chunk each time.
+# from the left. You may call it `size - 1` times, with one chunk each time. `chunks` is this
+# rank's own, so you may write in it.
 #
 # ```python
 # reduce_scatter(torch.tensor([[10.0], [20.0], [30.0]]), 1, exchange)  # [222.0], as above
@@ -108,7 +111,7 @@ from labgpt.training.teaching.parallel import reduce_scatter
 #
 # Now each finished chunk goes round the ring once more, so that every rank has them all. This
 # half is called **all-gather**. The rules are the same: `size - 1` messages, of one chunk each.
-# The result must be on the device of `mine`.
+# The result must have the device and the dtype of `mine`.
 #
 # ```python
 # all_gather(torch.tensor([222.0]), 1, 3, exchange)  # [[111.0], [222.0], [333.0]]
@@ -199,9 +202,9 @@ gpulab.Table(("ranks", "rounds", "a rank of the ring sends", "rank 0 as the hub 
 # ## Exercise 4: one bucket
 #
 # Write `sum_gradients`. Pack the `.grad` of all the model's parameters into one vector, called a
-# **bucket**, pass it to `all_reduce`, which returns the sum, and put the pieces back. A *frozen*
-# parameter, one that is not being trained, has a `.grad` of `None` on every rank, and should keep
-# it.
+# **bucket**, pass it to `all_reduce`, which returns the sum, and put the pieces back.
+# (`torch.cat` joins a list of vectors end to end.) A *frozen* parameter, one that is not being
+# trained, has a `.grad` of `None` on every rank, and should keep it.
 #
 # ```python
 # # Before, rank 0 has the gradients [1, 2] and [[3]], and rank 1 has [10, 20] and [[30]].
@@ -218,7 +221,7 @@ from labgpt.training.teaching.parallel import sum_gradients
 # on the whole batch. The step below trains, its loss falls, and its ranks stay equal. But it does
 # not meet that standard, so results would change with the number of GPUs, and nobody would know
 # why. There are two faults. Compare it with the formula and the three stages at the top of this
-# lesson.
+# lesson. (Here `batch` is a pair: the inputs and the targets of the whole batch.)
 
 # %% tags=["exercise"]
 from labgpt.training.teaching.parallel import parallel_step
@@ -360,7 +363,8 @@ def library_all_reduce(flat: Tensor) -> Tensor:
 # long before the first layer's. So DDP makes several buckets, of about 25 MB, and sends each as
 # soon as it is full, while the GPU goes on computing the rest. That is called **overlap**.
 #
-# We train lesson 10's GPT in four ways, from the same weights and on the same batches.
+# We train lesson 10's GPT in four ways, from the same weights and on the same batches. Dropout is
+# off, or the random draws would differ.
 
 # %%
 import time
@@ -431,17 +435,17 @@ curves.plot(steps, alone, color="grey", label="one process")
 for way, mark in zip((*LINKS, "DDP"), "o+x", strict=True):
     losses = sum(torch.tensor(result[way][0], dtype=torch.float64) for result in results)
     curves.plot(steps, losses, mark, fillstyle="none", label=f"{RANKS} ranks, {way}")
-    gaps.plot(steps, losses - alone, mark, fillstyle="none")
+    gaps.plot(steps, (losses - alone) * 1e6, mark, fillstyle="none")
 curves.set(xlabel="step", ylabel="loss", xticks=steps[4::5], title="One curve")
-gaps.set(xlabel="step", ylabel="loss minus one process's", xticks=steps[4::5], title="Magnified")
+gaps.set(xlabel="step", ylabel="millionths", xticks=steps[4::5], title="Loss minus one process's")
 curves.legend()
 
 # %% [markdown]
-# They agree to several digits: see the tiny scale on the right. They need not agree to the last
-# bit, because floating-point addition rounds, and we have changed the order of the additions.
-# (With two ranks the three parallel ways may coincide exactly, for there is only one way to add
-# two numbers.) Make this comparison whenever you parallelise anything. A curve that is merely
-# *similar* hides a bug, like those of exercise 5.
+# They agree to several digits: the scale on the right is in millionths. They need not agree to
+# the last bit, because floating-point addition rounds, and we have changed the order of the
+# additions. (With two ranks the three parallel ways may coincide exactly, for there is only one
+# way to add two numbers.) Make this comparison whenever you parallelise anything. A curve that is
+# merely *similar* hides a bug, like those of exercise 5.
 #
 # ## What the wire costs
 #
@@ -511,10 +515,11 @@ axes.legend(loc="lower right")
 
 # %% [markdown]
 # With a large batch on each GPU, losing more than half the bandwidth costs a few percent, and
-# overlap would hide most of that. With a small batch it hurts. Why not always use a large one?
-# Because past some total size, a larger batch no longer teaches the model more in a step. The total
-# is then fixed, each GPU that you add gets fewer tokens, and you slide to the left along these
-# curves. A slower wire does not forbid large runs, but it brings that limit nearer.
+# overlap would hide most of that. With a small batch it hurts, and far more so over Ethernet, the
+# ordinary network between one server and another. Why not always use a large batch? Because past
+# some total size, a larger batch no longer teaches the model more in a step. The total is then
+# fixed, each GPU that you add gets fewer tokens, and you slide to the left along these curves. A
+# slower wire does not forbid large runs, but it brings that limit nearer.
 #
 # ## Your place on the ladder
 #

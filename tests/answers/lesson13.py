@@ -32,6 +32,7 @@ def sum_with_offsets(model, all_reduce):
 
 
 SUMMED = 'reduction="sum") / batch[1].numel()'
+SHARE = "my_share(part, rank, size)"
 SUM, CLIP = "sum_gradients(model, all_reduce)", "nn.utils.clip_grad_norm_(model.parameters(), clip)"
 
 RIGHT = {
@@ -50,15 +51,19 @@ WRONG = {
     "torch.reduce_scatter": [
         (scatter_that_sends_everything, "shapes of the messages"),
         (Edit("range(size - 1)", "range(rank)"), "deadlock"),
+        (Edit("range(size - 1)", "range(size)"), "sends']: Expected 1 items, got 2"),
     ],
     "torch.all_gather": [
         (Edit("exchange(newest)", "exchange(mine)"), "pass on what you just received"),
         (Edit("mine.new_empty", "torch.empty"), "default device"),
+        (Edit("mine.new_empty(size, len(mine)", "mine.float().new_empty(size, len(mine)"), "dtype"),
         (Edit("range(size - 1)", "range(size)"), "shapes of the messages"),
     ],
     "torch.sum_gradients": [(Edit(" if p.grad is not None", ""), "AttributeError")],
     "torch.parallel_step": [
         (Edit(SUMMED, ") / size"), "fewer rows"),
+        (Edit(SUMMED, ") / size", SHARE, "part[rank::size]"), "fewer rows"),
+        (Edit(SUMMED, ") / size", SHARE, "part.tensor_split(size)[rank]"), "fewer rows"),
         (Edit(CLIP, "pass", SUM, f"{CLIP}; {SUM}"), "clips its own part"),
         (Edit("batch[1].numel()", "len(batch[1])"), "not by its rows"),
         (Edit(SUM, "pass"), "weights afterwards"),
