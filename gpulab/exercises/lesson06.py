@@ -1,9 +1,8 @@
 """Arrays. The oracles are plain loops and string methods, and a line budget rules those out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,18 @@ _LINES = 400  # far fewer than the large cases have items
 _LARGE = 3_001
 _ID_TYPES = (np.uint16, np.int32, np.int64)
 
+_Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 
 def _addresses(shape: tuple[int, int], strides: tuple[int, int], start: int) -> np.ndarray:
     found = np.zeros(shape, np.int64)
     for index in np.ndindex(shape):
         found[index] = start + np.dot(index, strides)
     return found
+
+
+def _two_rows(shape: tuple[int, int], strides: tuple[int, int], start: int) -> np.ndarray:
+    return start + np.arange(shape[0]) * strides[0] + np.arange(shape[1]) * strides[1]
 
 
 def _address_cases(rng: np.random.Generator) -> Iterator[Arguments]:
@@ -82,12 +87,22 @@ def _merged(ids: np.ndarray, pair: tuple[int, int], new_id: int, spare: str = ""
     return np.array(list(map(ord, text.replace(old, chr(new_id) + spare))), ids.dtype)
 
 
-def _by_rule(rule: Any, ids: np.ndarray, pair: tuple[int, int], new_id: int) -> np.ndarray:
-    """Merge at the matches that `rule(position, all the matches)` picks."""
-    matches = {i for i, each in enumerate(pairwise(ids.tolist())) if each == pair}
-    starts = {i for i in matches if pair[0] != pair[1] or rule(i, matches)}
-    merged = [new_id if i in starts else x for i, x in enumerate(ids) if i - 1 not in starts]
-    return np.array(merged, ids.dtype)
+def _by_rule(rule: _Rule, ids: np.ndarray, pair: tuple[int, int], new_id: int) -> np.ndarray:
+    """Merge at the matches that `rule(positions, matches)` picks."""
+    matches = (ids[:-1] == pair[0]) & (ids[1:] == pair[1])
+    if pair[0] == pair[1]:
+        matches &= rule(np.arange(len(matches)), matches)
+    starts, merged = np.flatnonzero(matches), ids.copy()
+    merged[starts] = new_id
+    return np.delete(merged, starts + 1)
+
+
+def _first_of_each_run(positions: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    return ~np.isin(positions - 1, positions[matches])
+
+
+def _counted_from_zero(positions: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    return (positions - np.maximum.accumulate(positions * ~matches)) % 2 == 1
 
 
 def _round_the_end(ids: np.ndarray, pair: tuple[int, int], new_id: int) -> np.ndarray:
@@ -98,6 +113,11 @@ def _round_the_end(ids: np.ndarray, pair: tuple[int, int], new_id: int) -> np.nd
 def _joined_by_and(ids: np.ndarray, pair: tuple[int, int], new_id: int) -> np.ndarray:
     bool(ids[:-1] == pair[0])  # what `and` asks of its left side
     return _merged(ids, pair, new_id)
+
+
+def _no_brackets(ids: np.ndarray, pair: tuple[int, int], new_id: int) -> np.ndarray:
+    starts = np.flatnonzero(ids[:-1] == pair[0] & ids[1:] == pair[1])
+    return _merged(ids, pair, new_id) if len(starts) else ids.copy()
 
 
 def _short_mask(ids: np.ndarray, pair: tuple[int, int], new_id: int) -> np.ndarray:
@@ -117,6 +137,7 @@ def _different_cases(rng: np.random.Generator) -> Iterator[Arguments]:
 def _run_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     for ids in ([7] * 2, [7] * 3, [7] * 4, [1, 7, 7], [], [7], [7, 1, 7], [7, 7, 7, 1, 7, 7]):
         yield np.array(ids, np.int32), (7, 7), 256
+    yield np.array([7, 7, 7, 7, 1, 7, 7, 7], np.int32), (7, 7), 256
     for length in (5, 6, 9, 12, 17, 33, 70):
         for dtype in _ID_TYPES:
             mostly_zeros = (rng.random(length) < 0.25).astype(dtype)
@@ -144,6 +165,7 @@ EXERCISES = (
             "stand the rows' offsets up as a column.": lambda shape, strides, start: (
                 _addresses(shape, strides, start).T
             ),
+            "a row plus a row is no table: give one of them a second axis.": _two_rows,
             "add `start`.": lambda shape, strides, start: _addresses(shape, strides, 0),
         },
         line_budget=_LINES,
@@ -163,6 +185,9 @@ EXERCISES = (
             "`table[a, b] += 1` adds only once for a repeated pair.": lambda ids, size: _counts(
                 ids, size
             ).clip(max=1),
+            "a table that you make yourself needs the dtype `np.int64`.": lambda ids, size: _counts(
+                ids, size
+            ).astype(np.float64),
             "the keys do not fit in the dtype of `ids`: widen it first.": _narrow_keys,
             "give `np.bincount` a `minlength`, so that every key has a count.": _no_minlength,
         },
@@ -187,6 +212,10 @@ EXERCISES = (
             "a row of zeros gives 0 / 0, which is NaN.": lambda counts: (
                 counts / counts.sum(axis=1)[:, None]
             ),
+            "`axis=0` gives the totals of the columns.": lambda counts: _shares(counts.T).T,
+            "Python's `max` wants single numbers: use `np.maximum`.": lambda counts: (
+                counts / max(counts.sum(axis=1)[:, None], 1)
+            ),
         },
         line_budget=_LINES,
         detective=True,
@@ -207,8 +236,12 @@ EXERCISES = (
             "drop the right half of each pair.": lambda ids, pair, new_id: _merged(
                 ids, pair, new_id, spare=chr(pair[1])
             ),
+            "drop the place after each start, not the start itself.": lambda ids, pair, new_id: (
+                _merged(ids, pair, pair[1])
+            ),
             "the last id and the first are not neighbours.": _round_the_end,
             "join masks with `&`, not `and`, and put each comparison in brackets.": _joined_by_and,
+            "`&` binds more tightly than `==`: put each comparison in brackets.": _no_brackets,
             "a mask of pairs is one shorter than `ids`: index with its positions.": _short_mask,
         },
         line_budget=_LINES,
@@ -228,13 +261,17 @@ EXERCISES = (
         oracle=_merged,
         mistakes={
             "matches in a run overlap, so not all of them can merge.": partial(
-                _by_rule, lambda i, matches: True
+                _by_rule, lambda positions, matches: matches
             ),
-            "a long run holds more than one merge.": partial(
-                _by_rule, lambda i, matches: i - 1 not in matches
-            ),
+            "a long run holds more than one merge.": partial(_by_rule, _first_of_each_run),
             "count from the start of each run, not of the array.": partial(
-                _by_rule, lambda i, matches: i % 2 == 0
+                _by_rule, lambda positions, matches: positions % 2 == 0
+            ),
+            "the count of matches must start again in each run.": partial(
+                _by_rule, lambda positions, matches: matches.cumsum() % 2 == 1
+            ),
+            "a run at the very start counts from -1, not from 0.": partial(
+                _by_rule, _counted_from_zero
             ),
         },
         line_budget=_LINES,

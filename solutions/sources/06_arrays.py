@@ -26,9 +26,9 @@
 # ```
 #
 # Arithmetic on arrays works **element by element**: `a * b` multiplies each number of `a` by its
-# partner in `b`. Replacing a loop with such operations is called **vectorising**. NumPy is imported
-# as `np`. `np.array([1, 2, 3])` makes an array from a list, `.tolist()` goes back, and
-# `np.arange(n)` is the array 0, 1, …, n − 1.
+# partner in `b`, and `a + 1` adds 1 to every one. Replacing a loop with such operations is called
+# **vectorising**. NumPy is imported as `np`. `np.array([1, 2, 3])` makes an array from a list,
+# `.tolist()` goes back, and `np.arange(n)` is the array 0, 1, …, n − 1.
 #
 # **Before you run the next cell:** it squares 200,000 numbers in three ways. Put them in order: a
 # loop over a list, the same loop over an array, and no loop.
@@ -279,6 +279,7 @@ x[np.array([0, 3])] = 7
 print("overwrite at 0 and 3: ", x)
 
 # %% [markdown]
+# Only the two assignments changed `x`. The others, even `np.delete`, made new arrays. And
 # `np.where` chooses between arrays that have both been worked out in full, so unlike an `if` it
 # cannot protect you from a division by zero.
 #
@@ -315,7 +316,7 @@ from labgpt.tokenizer.teaching.vectorised import merge_different
 # `aaaa`. "Merge only at even positions" misses the pair in `baa`. But look at what the loop does in
 # a **run** of matches: it takes the first, the third, the fifth. So each position needs only to
 # know *how far into its run it is*, which is its distance from the last position that did not
-# match:
+# match. A run at the very start counts from an imaginary miss at −1:
 #
 # | Text | a | a | a | a | b | a | a | a |
 # |---|---|---|---|---|---|---|---|---|
@@ -326,10 +327,10 @@ from labgpt.tokenizer.teaching.vectorised import merge_different
 # | distance from the last miss | 1 | 2 | 3 | 0 | 0 | 1 | 2 | |
 # | odd, so merge | ✓ | | ✓ | | | ✓ | | |
 #
-# "The largest so far" is a **scan**: a reduction that keeps all its running results. `np.cumsum`
-# gives running totals, and `np.maximum.accumulate` running maxima. Scans are how array code carries
-# information along a sequence. In lesson 16 you will see that thousands of threads can share the
-# work of one.
+# "The largest so far" is a **scan**: a reduction that keeps all its running results. Given
+# `[2, 1, 5]`, `np.cumsum` makes the running totals `[2, 3, 8]`, and `np.maximum.accumulate` the
+# running maxima `[2, 2, 5]`. Scans are how array code carries information along a sequence. In
+# lesson 16 you will see that thousands of threads can share the work of one.
 #
 # Write `merge`, for any pair. When the two ids differ, you may call `merge_different`.
 #
@@ -379,20 +380,22 @@ axes.legend()
 
 # %% [markdown]
 # That is the second way to lose. On the flat part of the curve you pay only overhead, and a hundred
-# ids cost about the same as two. Lesson 03 merged one word at a time, and a word is a handful of
+# ids cost little more than two. Lesson 03 merged one word at a time, and a word is a handful of
 # ids, so arrays would have made it slower. Remember this shape. A GPU has the same curve, with a
 # far longer flat part.
 #
 # The cure is to give each call more to do, and the best call of all is the **matrix product**, `@`.
 # Let `xs` hold a vector for each of T positions, so that its shape is (T, inputs). If `weight` is
 # (inputs, outputs), then `xs @ weight` is (T, outputs), and its element [t, j] is the dot product
-# of row t with column j. That is lesson 05's `linear`, for every position in one call.
+# of row t with column j. So the row `[1, 10]` and the weight `[[1, 2], [3, 4]]` make `[31, 42]`.
+# Add a bias, and that is lesson 05's `linear`, for every position in one call. Between two plain
+# vectors, `@` is just their dot product.
 #
 # **Before you run the next cell:** all three of these are NumPy, and do the same million
 # multiplications. How far apart can they be?
 
 # %%
-rng = np.random.default_rng(0)
+rng = np.random.default_rng(0)  # it draws whole arrays of random numbers
 xs, weight = rng.normal(size=(64, 96)), rng.normal(size=(96, 160))
 ways = {
     "a call for each dot product": lambda: np.array([[x @ c for c in weight.T] for x in xs]),

@@ -55,6 +55,8 @@ def borrow_lesson_02(ids, pair, new_id):
     return np.array(basic.merge(ids.tolist(), pair, new_id), ids.dtype)
 
 
+UNBRACKETED = "ids[:-1] == pair[0] & ids[1:] == pair[1]"
+
 RIGHT = {
     "numpy.addresses": [
         lambda shape, strides, start: start + np.moveaxis(np.indices(shape), 0, -1) @ strides
@@ -66,7 +68,7 @@ RIGHT = {
 }
 WRONG = {
     "numpy.addresses": [
-        (Edit("rows[:, None]", "rows"), "ValueError"),
+        (Edit("rows[:, None]", "rows"), "a second axis"),
         (addresses_in_lists, "loop over more than it needs"),
         (addresses_row_by_row, "loop over more than it needs"),
     ],
@@ -75,18 +77,22 @@ WRONG = {
         (Edit(", minlength=vocab_size**2", ""), "a `minlength`"),
     ],
     "numpy.row_shares": [
-        (Edit("axis=1", "axis=0"), "differ"),
+        (Edit("axis=1", "axis=0"), "totals of the columns"),
+        (Edit("np.maximum", "max"), "use `np.maximum`"),
         (lambda counts: counts / (counts.sum(axis=1, keepdims=True) + 1), "differ"),
     ],
     "numpy.merge_different": [
         (Edit(") & (", ") and ("), "not `and`"),
+        (Edit("(ids[:-1] == pair[0]) & (ids[1:] == pair[1])", UNBRACKETED), "binds more tightly"),
+        (Edit("keep[1:]", "keep[:-1]"), "not the start itself"),
         (Edit("ids.copy()", "ids[:]"), "changed its input"),
         (Edit("ids.copy()", "ids.astype(np.int64)"), "dtype"),
         (merge_in_a_loop, "loop over more than it needs"),
         (borrow_lesson_02, "does your work for you"),
     ],
     "numpy.merge": [
-        (Edit("matches, -1,", "matches, 0,"), "expected"),
+        (Edit("matches, -1,", "matches, 0,"), "counts from -1"),
+        (Edit("(positions - last_miss)", "matches * matches.cumsum()"), "start again in each run"),
         (Edit("% 2 == 1", "== 1"), "more than one merge"),
         (merge_in_a_loop, "loop over more than it needs"),
     ],
