@@ -55,6 +55,15 @@ def _dividing_by(spread: Callable[[np.ndarray], np.ndarray]) -> Callable[..., np
     return lambda x, gain, bias: (x - x.mean(-1)[..., None]) / spread(x)[..., None] * gain + bias
 
 
+def _one_mean_for_all(x: np.ndarray, gain: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    return (x - x.mean()) / np.sqrt(x.var() + 1e-5) * gain + bias
+
+
+def _means_laid_across(x: np.ndarray, gain: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    centred = x - x.mean(-1)
+    return centred / np.sqrt(np.square(centred).mean(-1) + 1e-5) * gain + bias
+
+
 def _head_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     yield np.arange(8, dtype=np.float32).reshape(1, 2, 4), 2
     for B, T, H, D in ((1, 3, 2, 1), (2, 1, 3, 2), (2, 4, 1, 3), (3, 37, 7, 5)):
@@ -72,6 +81,7 @@ def _attention_cases(rng: np.random.Generator) -> Iterator[Arguments]:
         (1, 1, 3),
         (1, 3, 2),
         (2, 5, 3),
+        (2, 3, 3, 1),  # a stack that is small enough to read
         (2, 3, 4, 4, 5),
         (3, 5, 43, 43, int(rng.integers(3, 20))),
     ):
@@ -106,6 +116,22 @@ def _masked_with(number: float) -> Callable[..., np.ndarray]:
     return weights
 
 
+def _every_axis_reversed(q: np.ndarray, k: np.ndarray) -> np.ndarray:
+    np.matmul(q, k.T)
+    return _attention_weights(q, k)
+
+
+def _indexed_by_the_mask(q: np.ndarray, k: np.ndarray) -> np.ndarray:
+    shares = _attention_weights(q, k)
+    shares[exact.future(*shares.shape[-2:])] = 0
+    return shares
+
+
+def _blind_to_itself(q: np.ndarray, k: np.ndarray) -> np.ndarray:
+    hidden = exact.future(q.shape[-2] + 1, k.shape[-2])[:-1]
+    return exact.softmax(np.where(hidden, -np.inf, exact.scores(q, k))).astype(q.dtype)
+
+
 def _block_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     for B, T, H, D in ((1, 2, 1, 3), (1, 3, 2, 2), (2, 1, 2, 3), (2, 5, 3, 2), (9, 23, 4, 3)):
         C = H * D
@@ -124,7 +150,11 @@ def _block_cases(rng: np.random.Generator) -> Iterator[Arguments]:
         yield random_array(rng, B, T, C), w, H
 
 
-def _block(x: np.ndarray, w: dict[str, np.ndarray], heads: int, slip: str = "") -> np.ndarray:
+def _block(
+    x: np.ndarray, w: dict[str, np.ndarray], heads: int, slip: str = "", only: str = ""
+) -> np.ndarray:
+    """`only` confines a slip in the additions to one branch: "attention" or "mlp"."""
+
     def norm(name: str, x: np.ndarray) -> np.ndarray:
         return exact.normalise(x) * w[f"{name}.weight"] + w[f"{name}.bias"]
 
@@ -139,10 +169,12 @@ def _block(x: np.ndarray, w: dict[str, np.ndarray], heads: int, slip: str = "") 
         exact.attention_weights(q, k) @ v for q, k, v in (parts[h::heads] for h in range(heads))
     ]
     base = {"no residual": 0, "normalised residual": first}.get(slip, x)
+    base = x if only == "mlp" else base
     middle = base + project("attn.c_proj", np.concatenate(each, axis=-1))
-    second = norm("ln_2", x if slip == "parallel" else middle)
+    second = norm("ln_1" if slip == "one norm" else "ln_2", x if slip == "parallel" else middle)
     hidden = project("mlp.c_fc", second)
     base = {"no residual": 0, "normalised residual": second, "stale": x}.get(slip, middle)
+    base = middle if only == "attention" else base
     added = project("mlp.c_proj", hidden if slip == "no gelu" else exact.gelu(hidden))
     return (base + added).astype(x.dtype)
 
@@ -169,6 +201,9 @@ EXERCISES = (
                 np.exp(x - x.max(-1)) / np.exp(x - x.max(-1)).sum(-1)
             ),
             "the sum needs `keepdims=True`, as the maximum does.": _sums_laid_across,
+            "the last axis is `axis=-1`, however many there are.": lambda x: _shares(
+                np.exp(x - x.max(1, keepdims=True)), 1
+            ),
         },
         forbidden=_LIBRARIES,
         line_budget=200,
@@ -190,6 +225,8 @@ EXERCISES = (
             ),
             "a constant row has variance 0: add epsilon.": _dividing_by(lambda x: x.std(-1)),
             "epsilon goes inside the square root.": _dividing_by(lambda x: x.std(-1) + 1e-5),
+            "each row has a mean and a variance of its own: use `axis=-1`.": _one_mean_for_all,
+            "without `keepdims=True`, the means are laid along the wrong axis.": _means_laid_across,
             "multiply by the gain, and then add the bias.": lambda x, gain, bias: _layer_norm(
                 x, np.ones_like(gain), np.zeros_like(bias)
             ),
@@ -225,6 +262,13 @@ EXERCISES = (
             ),
             "a score of 0 still gets a share: mask with `-np.inf`.": _masked_with(0),
             "a real score can be lower than your mask: use `-np.inf`.": _masked_with(-1e9),
+            "a position may look at itself: hide only those after it.": _blind_to_itself,
+            "in a stack, only the last two axes are the matrix: they are -2 and -1.": (
+                _every_axis_reversed
+            ),
+            "as an index, a mask lines up with the first axes: use `np.where`.": (
+                _indexed_by_the_mask
+            ),
         },
         tolerance=1e-4,  # float32's, even for an answer that has slipped into float64
         forbidden=_LIBRARIES,
@@ -243,6 +287,9 @@ EXERCISES = (
         mistakes={
             "a reshape alone gives each head a run of positions, not a run of channels.": (
                 lambda x, heads: x.reshape(len(x), heads, x.shape[1], -1)
+            ),
+            "that is (B, T, H, D): now exchange two axes.": lambda x, heads: x.reshape(
+                *x.shape[:2], heads, -1
             ),
             "a head's channels lie side by side, not every H-th.": lambda x, heads: np.stack(
                 [x[..., head::heads] for head in range(heads)], axis=1
@@ -267,6 +314,19 @@ EXERCISES = (
             "add to x itself, not to its normalised copy.": partial(
                 _block, slip="normalised residual"
             ),
+            "attention's result is added to x, and does not replace it.": partial(
+                _block, slip="no residual", only="attention"
+            ),
+            "the MLP's result is added to x, and does not replace it.": partial(
+                _block, slip="no residual", only="mlp"
+            ),
+            "add attention's result to x itself, not to its normalised copy.": partial(
+                _block, slip="normalised residual", only="attention"
+            ),
+            "add the MLP's result to x itself, not to its normalised copy.": partial(
+                _block, slip="normalised residual", only="mlp"
+            ),
+            "the MLP has a LayerNorm of its own, `ln_2`.": partial(_block, slip="one norm"),
             "the MLP reads x after attention has added to it.": partial(_block, slip="parallel"),
             "the MLP's result is added to the x that holds attention's.": partial(
                 _block, slip="stale"

@@ -45,8 +45,13 @@
 # as (B, T, C). The positions are (T, C), and broadcasting adds them to every sequence.
 #
 # A **linear layer** makes each output a weighted sum of the inputs, plus a constant:
-# $y_o = \sum_i x_i W_{io} + b_o$. It treats every position alike and alone. So we can stack all
-# B × T positions as the rows of one tall matrix, and a single `@` replaces four nested loops.
+# $y_o = \sum_i x_i W_{io} + b_o$. It treats every position alike and alone. So we can stack all B ×
+# T positions as the rows of one tall matrix, and a single `@` replaces four nested loops.
+#
+# Three pieces of shorthand let one function serve arrays of any shape. In a shape such as (..., C),
+# the dots stand for any number of leading axes. Axes can be counted from the end, like the items of
+# a list: `x.shape[-1]` is C, and a reduction with `axis=-1` runs along it. And in `reshape`, a −1
+# means "whatever length is left".
 
 # %%
 import math
@@ -84,8 +89,12 @@ print(ids.shape, "→", vectors.shape, "→", widened.shape)
 # So subtracting any $m$ from a whole row changes nothing. Choose the row's maximum: then the
 # largest power is exactly 1, nothing overflows, and the sum is at least 1.
 #
-# Write `softmax` over the **last axis** of an array of any shape. In every exercise today, use no
-# Python loop over the data, leave the arguments unchanged, and return the dtype that you were given.
+# Write `softmax` over the **last axis** of an array of any shape. The functions of `math` take one
+# number, but `np.exp`, `np.sqrt` and their kin work on every element. `np.inf` is infinity.
+#
+# In every exercise today, use no Python loop over the data, return the dtype that you were given,
+# and leave the arguments unchanged. Mind that `x += 1` writes into the caller's array, whereas
+# `x = x + 1` makes a new one.
 #
 # ```python
 # softmax(np.array([[1.0, 2.0, 3.0], [1000.0, 1000.0, -np.inf]]))
@@ -120,11 +129,12 @@ panels[0].set(ylabel="share")
 #
 # Take 1, 2, 6. The mean $\mu$ is 3, which leaves −2, −1, 3. The **variance** $\sigma^2$ is
 # (4 + 1 + 9) / 3 = 4.67, whose root is 2.16, and dividing gives −0.93, −0.46, 1.39. The input
-# 110, 120, 160 would give the very same: only the pattern survives. The small $\epsilon$ saves us
-# from dividing by zero when all the numbers are equal. Last come a learned **gain** $g$ and **bias**
-# $b$ for each channel, so that the model can choose a scale of its own.
+# 110, 120, 160 would give the very same: only the pattern survives. The small $\epsilon$, `LAYERNORM_EPSILON`
+# below, saves us from dividing by zero when all the numbers are equal. Last come a learned **gain**
+# $g$ and **bias** $b$ for each channel, so that the model can choose a scale of its own.
 #
-# Each position is normalised by itself. Nothing passes between positions, or between sequences.
+# Write `layer_norm`. `x` is (..., C), and `gain` and `bias` are (C,). Each position is normalised
+# by itself. Nothing passes between positions, or between sequences.
 #
 # ```python
 # layer_norm(np.array([1.0, 2.0, 6.0]), np.ones(3), np.zeros(3))  # [-0.93, -0.46, 1.39]
@@ -152,11 +162,13 @@ from labgpt.model.numpy_layers import layer_norm
 # point the same way. Softmax turns its scores into shares, the **attention weights**, and it
 # receives that mixture of the values. (Despite the name, these are worked out afresh for each text.
 # They are not among the model's learned weights.) Stack the queries as the rows of $Q$ and the keys
-# as the rows of $K$, and all T × T scores are one product, $QK^\top$. Two corrections remain.
+# as the rows of $K$, and all T × T scores are one product, $QK^\top$, where $\top$ means
+# transposed. Two corrections remain.
 #
-# **The scale.** A dot product adds D terms. If each is independent with variance 1, the sum has
-# variance D, so it is typically of size $\sqrt{D}$. You have just seen what large scores do to
-# softmax: all on one, nothing on the rest, and so nothing to learn from. We divide by $\sqrt{D}$.
+# **The scale.** A dot product adds D terms. They partly cancel, like the D random steps of lesson
+# 05, so their sum is typically $\sqrt{D}$ times the size of one. You have just seen what large
+# scores do to softmax: all on one, nothing on the rest, and so nothing to learn from. We divide by
+# $\sqrt{D}$.
 #
 # **The mask.** Position $t$ must predict token $t + 1$, so it cannot be allowed to look at it. Scores
 # with $s > t$ become $-\infty$ *before* the softmax, and $e^{-\infty} = 0$. This makes attention
@@ -169,15 +181,18 @@ from labgpt.model.numpy_layers import layer_norm
 #  0  2  2       0   2   2       0.06  0.47  0.47
 # ```
 #
-# Write `attention_weights`. `q` is (..., queries, D) and `k` is (..., keys, D). The dots stand for
-# any leading axes, so each is a *stack* of matrices, and `@` multiplies two stacks matrix by
-# matrix. NumPy has two traps here. `.T` reverses *all* the axes, whereas `a.swapaxes(i, j)`
-# exchanges just two. And `np.sqrt(D)` is a float64, which widens any array that it touches, whereas
-# `math.sqrt(D)` is a plain Python number, which does not.
+# Write `attention_weights`. `q` is (..., queries, D) and `k` is (..., keys, D). With leading axes,
+# each is a *stack* of matrices, and `@` multiplies two stacks matrix by matrix. NumPy has two traps
+# here. `.T` reverses *all* the axes, whereas `a.swapaxes(i, j)` exchanges just two. And
+# `np.sqrt(D)` is a float64, which widens any array that it touches, whereas `math.sqrt(D)` is a
+# plain Python number, which does not.
+#
+# For the mask, think of lesson 06's multiplication table: a comparison broadcasts just as a product
+# does. So does `np.where`, so one (queries, keys) mask can serve the whole stack.
 #
 # Usually there are as many queries as keys. If there are fewer, they belong to the *last*
 # positions: given only the query 2 above, return only the last row. The stretch task shows why that
-# is useful.
+# is useful, and what the docstring means by a cache.
 #
 # ```python
 # k = np.array([[0.0], [1.0], [1.0]])
@@ -274,8 +289,9 @@ axes.legend()
 # ```
 #
 # The quoted names are GPT-2's own. Each has two arrays in the dict `w`, such as `w["ln_1.weight"]`
-# (a LayerNorm's weight is its gain) and `w["ln_1.bias"]`. `attn.c_attn` makes 3C channels in one go:
-# the first C are the queries, the next C the keys, and the last C the values.
+# (a LayerNorm's weight is its gain) and `w["ln_1.bias"]`. `attn.c_attn` makes 3C channels in one
+# go: the first C are the queries, the next C the keys, and the last C the values. Slices will cut
+# them apart, and so will `np.split(array, 3, axis=-1)`, which gives a list of three equal parts.
 #
 # ```python
 # linear(x, w["attn.c_attn.weight"], w["attn.c_attn.bias"]).shape  # (B, T, 3 * C)
@@ -384,7 +400,7 @@ def next_logits(ids: list[int]) -> np.ndarray:
 
 prompt = "She opened the fridge and took out a bottle of"
 probabilities = softmax(next_logits(tokenizer.encode(prompt)))
-best = np.argsort(-probabilities)[:10]
+best = np.argsort(-probabilities)[:10]  # the ids, in order of falling probability
 axes = gpulab.figure(height=2.8)
 axes.barh(range(10), probabilities[best], tick_label=[ascii(tokenizer.decode([i])) for i in best])
 axes.invert_yaxis()
@@ -428,22 +444,23 @@ words = tokenizer.encode(" lamp river seven cheese violin fog button tiger maple
 twice = np.array([tokenizer.encode("\n") + words + words])
 stages = streams(twice, weights, config)
 predicted = softmax(unembed(stages[-1][0, :-1], weights))
-surprise = -np.log(predicted[np.arange(20), twice[0, 1:]])
+surprise = -np.log(predicted[np.arange(20), twice[0, 1:]])  # from each row, the true token's
 labels = [tokenizer.decode([i]).strip() or "↵" for i in twice[0]]
 axes = gpulab.figure(height=2.8)
 axes.bar(range(10), surprise[:10], label="first time")
 axes.bar(range(10, 20), surprise[10:], label="second time")
-axes.set_xticks(range(20), labels[1:], rotation=60)
+axes.axhline(math.log(config.vocab_size), color="grey", ls=":", label="a blind guess")
+axes.set_xticks(range(20), labels[1:], rotation=90)
 axes.set(ylabel="surprise, −ln p", title=f"{name} reads a list twice")
-axes.legend()
+axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 # %% [markdown]
-# The first time round, GPT-2 does no better than a blind guess, for it expects English and gets a
-# list. But it notices the repetition within a word or two, and from then on it is hardly surprised
-# at all. It has learned from the prompt. Only attention can reach back, so some head must be doing
-# it. Let us compute the weights of every head, and pick out two: the one that looks most at the
-# *previous* position, and the one that looks most at *the word that followed this word last time*,
-# nine back.
+# The first time round, GPT-2 does about as badly as a blind guess, for it expects English and gets
+# a list. But it notices the repetition within a word or two, and from then on it is hardly
+# surprised at all. It has learned from the prompt. Only attention can reach back, so some head must
+# be doing it. Let us compute the weights of every head, and pick out two: the one that looks most
+# at the *previous* position, and the one that looks most at *the word that followed this word last
+# time*, nine back.
 
 # %%
 maps = {}

@@ -69,10 +69,15 @@ WRONG = {
     "numpy.attention_weights": [
         (Edit("math.sqrt", "np.sqrt"), "Try `math.sqrt`"),
         (Edit("-np.inf", "-1e9"), "lower than your mask"),
-        (Edit("k.swapaxes(-1, -2)", "k.T"), "ValueError"),
+        (Edit("k.swapaxes(-1, -2)", "k.T"), "last two axes"),
+        (Edit("q.shape[-2], k.shape[-2]", "len(q), len(k)"), "last two axes"),
+        (Edit("keys - queries", "keys - queries - 1"), "may look at itself"),
     ],
     "numpy.block": [
         (Edit("x = x + linear", "x += linear"), "changed its input"),
+        (Edit("return x + ", "return "), "the MLP's result is added"),
+        (Edit("x = x + ", "x = normal + "), "add attention's result to x itself"),
+        (Edit("ln_2", "ln_1", "ln_2", "ln_1"), "a LayerNorm of its own"),
         (Edit("q, k, v =", "k, q, v ="), "<a dict of 12 items>"),
         (Edit('w["ln_2.bias"]', 'w["ln_1.bias"]'), "differ"),
     ],
