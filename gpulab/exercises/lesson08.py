@@ -32,7 +32,8 @@ def _slopes(loss: Callable[..., float], *inputs: np.ndarray) -> Arrays:
 
 
 def _linear_cases(rng: np.random.Generator) -> Iterator[Arguments]:
-    for *lead, inputs, outputs in ((2, 2, 2), (2, 3, 3), (1, 2, 3), (2, 3, 4, 1), (3, 5, 7, 4)):
+    small = (2, 2, 2), (2, 3, 3), (1, 2, 3, 1), (1, 2, 3)
+    for *lead, inputs, outputs in (*small, (2, 3, 4, 1), (3, 5, 7, 4)):
         shapes = (*lead, outputs), (*lead, inputs), (inputs, outputs)
         yield tuple(random_array(rng, *shape) for shape in shapes)
     yield tuple(random_array(rng, *shape, dtype=np.float64) for shape in ((3, 2), (3, 5), (5, 2)))
@@ -46,6 +47,11 @@ def _linear(d_out: np.ndarray, x: np.ndarray, weight: np.ndarray) -> Arrays:
 def _with_the_mean_for_the_bias(d_out: np.ndarray, x: np.ndarray, weight: np.ndarray) -> Arrays:
     d_x, d_weight, d_bias = _linear(d_out, x, weight)
     return d_x, d_weight, d_bias / x[..., 0].size
+
+
+def _left_as_rows(d_out: np.ndarray, x: np.ndarray, weight: np.ndarray) -> Arrays:
+    d_x, d_weight, d_bias = _linear(d_out, x, weight)
+    return d_x.reshape(-1, len(weight)), d_weight, d_bias
 
 
 def _loss_cases(rng: np.random.Generator) -> Iterator[Arguments]:
@@ -64,10 +70,17 @@ def _cross_entropy(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return _slopes(lambda z: -exact.log_softmax(z)[is_target].mean(), logits)[0]
 
 
+def _whole_columns(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    shares = exact.softmax(logits)
+    shares[..., targets.ravel()] -= 1
+    return (shares / targets.size).astype(logits.dtype)
+
+
 def _embed_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     yield np.array([[[1], [10], [100]]], np.float32), np.array([[2, 0, 2]]), 3, 4
     for B, T, C, V in ((2, 1, 2, 1), (2, 3, 2, 3), (1, 4, 3, 9), (3, 5, 3, 7)):
         yield random_array(rng, B, T, C), rng.integers(V, size=(B, T)), V, T + int(rng.integers(3))
+    yield random_array(rng, 2, 3, 2, dtype=np.float64), rng.integers(4, size=(2, 3)), 4, 5
 
 
 def _embed(d_out: np.ndarray, tokens: np.ndarray, vocab_size: int, context: int) -> Arrays:
@@ -83,6 +96,14 @@ def _last_one_wins(d_out: np.ndarray, tokens: np.ndarray, *sizes: int) -> Arrays
     return d_token_table, d_position_table
 
 
+def _last_of_each_sequence(d_out: np.ndarray, tokens: np.ndarray, *sizes: int) -> Arrays:
+    d_token_table, d_position_table = _embed(d_out, tokens, *sizes)
+    d_token_table[:] = 0
+    for sequence, d_sequence in zip(tokens, d_out, strict=True):
+        d_token_table[sequence] += d_sequence
+    return d_token_table, d_position_table
+
+
 def _averaged(d_out: np.ndarray, tokens: np.ndarray, *sizes: int) -> Arrays:
     d_token_table, d_position_table = _embed(d_out, tokens, *sizes)
     d_token_table /= np.bincount(tokens.ravel(), minlength=sizes[0]).clip(1)[:, None]
@@ -95,8 +116,9 @@ def _layer_norm_cases(rng: np.random.Generator) -> Iterator[Arguments]:
         return make(*x.shape), x, make(x.shape[-1])
 
     yield case(np.array([[1, 2, 6]], np.float32))
-    yield case(random_array(rng, 4, 4, scale=3))
+    yield case(random_array(rng, 1, 2, 3, scale=3))
     yield case(random_array(rng, 2, 1))
+    yield case(random_array(rng, 4, 4, scale=3))
     yield case(np.full((1, 3), 2.0))
     yield case(random_array(rng, 2, 5, dtype=np.float64) / 300)  # here epsilon matters
     yield case(random_array(rng, 2, 3, int(rng.integers(5, 12)), scale=2))
@@ -119,6 +141,16 @@ def _gain_counted_twice(d_out: np.ndarray, x: np.ndarray, gain: np.ndarray) -> A
     return d_x, d_gain * gain, d_bias
 
 
+def _by_the_formula(d_out: np.ndarray, x: np.ndarray, gain: np.ndarray, slip: str) -> Arrays:
+    """The lesson's formula, misread."""
+    s = np.sqrt(x.var(-1, keepdims=True) + (0 if slip == "no epsilon" else 1e-5))
+    n, dn = (x - x.mean(-1, keepdims=True)) / s, d_out * gain
+    stretch = (dn * n).sum(-1, keepdims=True) / (1 if slip == "sum" else len(gain))
+    d_x = (dn - dn.mean(-1, keepdims=True) - n * stretch) / s
+    leading = 0 if slip == "first axis" else tuple(range(x.ndim - 1))
+    return d_x, (d_out * n).sum(leading), d_out.sum(leading)
+
+
 def _attention_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     for shape in ((2, 2), (3, 3), (1, 4), (2, 3, 2), (2, 2, int(rng.integers(4, 7)), 3)):
         yield tuple(random_array(rng, 4, *shape))
@@ -129,9 +161,20 @@ def _attention(d_out: np.ndarray, *qkv: np.ndarray) -> Arrays:
     return _slopes(lambda q, k, v: np.vdot(d_out, exact.attention_weights(q, k) @ v), *qkv)
 
 
-def _unscaled(d_out: np.ndarray, *qkv: np.ndarray) -> Arrays:
+def _too_large(power_of_d: float, d_out: np.ndarray, *qkv: np.ndarray) -> Arrays:
     d_q, d_k, d_v = _attention(d_out, *qkv)
-    return d_q * d_out.shape[-1] ** 0.5, d_k * d_out.shape[-1] ** 0.5, d_v
+    factor = d_out.shape[-1] ** power_of_d
+    return d_q * factor, d_k * factor, d_v
+
+
+def _through_the_scores(
+    d_out: np.ndarray, q: np.ndarray, k: np.ndarray, v: np.ndarray, slip: str
+) -> Arrays:
+    shares, d_shares = exact.attention_weights(q, k).astype(q.dtype), d_out @ v.swapaxes(-1, -2)
+    p, dp = (d_shares, shares) if slip == "exchanged" else (shares, d_shares)
+    d_scores = p * (dp - (p * dp).sum(-1, keepdims=True)) / q.shape[-1] ** 0.5
+    for_keys = d_scores if slip == "untransposed" else d_scores.swapaxes(-1, -2)
+    return d_scores @ k, for_keys @ q, shares.swapaxes(-1, -2) @ d_out
 
 
 def _values_untransposed(d_out: np.ndarray, q: np.ndarray, k: np.ndarray, v: np.ndarray) -> Arrays:
@@ -198,6 +241,16 @@ EXERCISES = (
                 *_linear(d_out, x, weight)[1:],
             ),
             "the bias's gradient is a sum over the rows, not a mean.": _with_the_mean_for_the_bias,
+            "the formulas are for matrices: flatten with `rows` first.": lambda d_out, x, weight: (
+                d_out @ weight.T,
+                x.T @ d_out,
+                d_out.sum(0),
+            ),
+            "the bias's gradient sums over all the leading axes.": lambda d_out, x, weight: (
+                *_linear(d_out, x, weight)[:2],
+                d_out.sum(0),
+            ),
+            "give the gradient of x the shape of x again.": _left_as_rows,
         },
         allowed=(f"{_LAYERS}.rows", f"{_LAYERS}.linear"),
     ),
@@ -218,6 +271,7 @@ EXERCISES = (
             "there are B × T positions, not B.": lambda logits, targets: (
                 _cross_entropy(logits, targets) * (targets.size / len(targets))
             ),
+            "`[:, targets]` takes whole columns: pair each target with its row.": _whole_columns,
             "the sign is reversed: a gradient points uphill.": lambda logits, targets: (
                 -_cross_entropy(logits, targets)
             ),
@@ -238,6 +292,7 @@ EXERCISES = (
         oracle=lambda *arguments: _embed(*arguments),
         mistakes={
             "a token that occurs twice keeps only its last gradient.": _last_one_wins,
+            "a token can also occur twice within one sequence.": _last_of_each_sequence,
             "the gradients of a repeated token add up: do not average them.": _averaged,
         },
         allowed=(f"{_LAYERS}.rows",),
@@ -259,6 +314,13 @@ EXERCISES = (
                 d_out, x, np.ones_like(gain)
             ),
             "the gain's gradient is made from `d_out`, not from dn.": _gain_counted_twice,
+            "the last term takes the mean of dn × n, not its sum.": partial(
+                _by_the_formula, slip="sum"
+            ),
+            "s has epsilon under its root.": partial(_by_the_formula, slip="no epsilon"),
+            "the gain's and the bias's gradients sum over all the leading axes.": partial(
+                _by_the_formula, slip="first axis"
+            ),
         },
         allowed=(f"{_LAYERS}.rows", f"{_LAYERS}.layer_norm"),
     ),
@@ -274,7 +336,18 @@ EXERCISES = (
         cases=_attention_cases,
         oracle=lambda *arguments: _attention(*arguments),
         mistakes={
-            "the scores were divided by the square root of D, so their gradient is too.": _unscaled,
+            "the scores were divided by the square root of D, so their gradient is too.": partial(
+                _too_large, 0.5
+            ),
+            "dividing by the square root of D has the slope 1 / √D: divide again.": partial(
+                _too_large, 1
+            ),
+            "`softmax_backward` takes the gradient first, and then P.": partial(
+                _through_the_scores, slip="exchanged"
+            ),
+            "a key is a column of S, so the gradient of k needs dS transposed.": partial(
+                _through_the_scores, slip="untransposed"
+            ),
             "the gradient of v needs the attention weights transposed.": _values_untransposed,
             "that is the gradient of Kᵀ: transpose it back.": _keys_transposed,
             "`np.sqrt(D)` has widened the result. Try `math.sqrt`.": lambda *arguments: tuple(

@@ -91,9 +91,9 @@ axes.legend()
 # matrix from $X$ and $dY$. Notice too that the bias was *broadcast* on the way forward, and is *summed*
 # on the way back. Whatever is used many times collects a gradient from every use.
 #
-# `x` may have any leading axes, such as (B, T, inputs). `rows(x)` flattens them into one, but `d_x`
-# must have the shape of `x` again. In every exercise, leave the arguments unchanged and keep their
-# dtype.
+# Write `linear_backward`. `x` may have any leading axes, such as (B, T, inputs), and `d_out` has
+# the same ones. `rows` flattens them into one, but `d_x` must have the shape of `x` again. In every
+# exercise, leave the arguments unchanged and keep their dtype.
 #
 # ```python
 # x, weight, d_out = np.array([[1.0, 2.0]]), np.array([[3.0], [4.0]]), np.array([[10.0]])
@@ -112,6 +112,10 @@ from labgpt.model.numpy_layers import linear_backward
 # $$L = -\ln \frac{e^{z_t}}{\sum_j e^{z_j}} = \ln \sum_j e^{z_j} - z_t$$
 #
 # That is also how we compute it, for it never takes the logarithm of a share that has rounded to 0.
+#
+# The code must pick one element from each row. An index made of *two* arrays pairs them off:
+# `a[[0, 1], [2, 0]]` is `a[0, 2]` and `a[1, 0]`, and you can assign to it as well. (`size` counts
+# an array's elements, and `ravel` lays them in one row.)
 
 # %% tags=["show"]
 from labgpt.model.numpy_layers import cross_entropy
@@ -181,8 +185,8 @@ def embed_backward(
 #
 # $$s = \sqrt{\sigma^2 + \epsilon} \qquad n_j = \frac{x_j - \mu}{s} \qquad y_j = n_j g_j + b_j$$
 #
-# The last step is easy to undo: $dn_j = dy_j\, g_j$. The gain and the bias serve every row, so $dg_j$ is
-# the sum of $dy_j\, n_j$ over the rows, and $db_j$ is the sum of $dy_j$.
+# The last step is easy to go back through: $dn_j = dy_j\, g_j$. The gain and the bias serve every
+# row, so $dg_j$ is the sum of $dy_j\, n_j$ over the rows, and $db_j$ is the sum of $dy_j$.
 #
 # The middle step is harder, because a nudge to $x_i$ moves $\mu$ and $s$, and so moves *every*
 # $n_j$ of the row. Take the pieces in turn. $\partial \mu / \partial x_i = 1 / C$. For the
@@ -193,13 +197,17 @@ def embed_backward(
 #
 # $$\frac{\partial n_j}{\partial x_i} = \frac{1}{s} \left( [i = j] - \frac{1}{C} - \frac{n_i\, n_j}{C} \right)$$
 #
-# The three terms are the three routes: directly, through the mean, and through the variance. Multiply
-# by $dn_j$ and sum over $j$, and the C × C Jacobian collapses into two means along the row:
+# The three terms are the three routes: directly, through the mean, and through the variance.
+# Multiply by $dn_j$ and sum over $j$, and the C × C Jacobian collapses into two means along the
+# row. The second is the mean of the products $dn_j\, n_j$:
 #
-# $$dx_i = \frac{1}{s} \Big( dn_i - \text{mean}(dn) - n_i \, \text{mean}(dn \cdot n) \Big)$$
+# $$dx_i = \frac{1}{s} \Big( dn_i - \text{mean}(dn) - n_i \, \text{mean}(dn \; n) \Big)$$
 #
-# It makes sense. LayerNorm ignores a shift of its input, and a stretch. So the formula takes $dn$, and
-# removes the part that asks for a shift and the part that asks for a stretch.
+# It makes sense. LayerNorm ignores a shift of its input, and a stretch. So the formula takes $dn$,
+# and removes the part that asks for a shift and the part that asks for a stretch.
+#
+# Write `layer_norm_backward`. `d_out` is $dy$, and like `x` it is (..., C). You are not given $s$
+# or $n$: work them out again, with `LAYERNORM_EPSILON`.
 #
 # ```python
 # layer_norm_backward(np.array([[1.0, 0.0, 0.0]]), np.array([[1.0, 2.0, 6.0]]), np.ones(3))
@@ -224,8 +232,8 @@ from labgpt.model.numpy_layers import layer_norm_backward
 from labgpt.model.numpy_layers import softmax_backward
 
 # %% [markdown]
-# This time the derivation is yours. With the values as the rows of $V$, the forward pass was three
-# steps:
+# This time the derivation is yours. With the values as the rows of $V$ (a matrix here, and not the
+# size of the vocabulary), the forward pass was three steps:
 #
 # $$S = \frac{Q K^\top}{\sqrt{D}} \qquad P = \text{softmax}(\text{masked } S) \qquad O = P\, V$$
 #
@@ -277,7 +285,7 @@ class Pass:
 # %% [markdown]
 # Here is lesson 07's block, and under it the same lines from the bottom up. (`h` is the start of
 # the block's names, such as `"h.0."`.) Splitting and joining heads only move numbers about, so each
-# is the other's backward pass.
+# is the other's backward pass. In the same way, `np.concatenate` joins what `np.split` cut.
 #
 # Look at the residual sums. In `x + branch(x)`, `x` is used twice, so its gradient is `d_x` *plus* what
 # comes back through the branch. The gradient thus has a clear road from the loss to the very first
@@ -332,11 +340,12 @@ def loss_and_gradients(weights: Weights, tokens: np.ndarray, targets: np.ndarray
 # %% [markdown]
 # ## Check it, tensor by tensor
 #
-# Right parts can still be wrongly joined, and a falling loss proves little: as exercise 3 showed, a model
-# will learn *something* from a wrong gradient. So we test each **tensor** (each array of weights).
-# Nudging its elements one at a time would be slow. Instead we nudge them all at once along a random
-# direction $u$. The loss should change at the rate $\sum_i dw_i\, u_i$, and a wrong gradient will hardly
-# hit that number by luck.
+# Right parts can still be wrongly joined, and a falling loss proves little: as exercise 3 showed, a
+# model will learn *something* from a wrong gradient. So we test each **tensor** (each array of
+# weights). Nudging its elements one at a time would be slow. Instead we nudge them all at once
+# along a random direction $u$. Each element adds its own slope times its own step, so the loss
+# should change at the rate $\sum_i dw_i\, u_i$ (`np.vdot`), and a wrong gradient will hardly hit
+# that number by luck.
 #
 # To see that the test has teeth, we also run it with a planted bug: the slope of GELU is replaced by that
 # of its near twin, max(x, 0).
@@ -401,10 +410,11 @@ axes.legend(loc="center left")
 # gradient is 1,000 or 0.001. (The tiny $\epsilon$, outside the root this time, is for a gradient of
 # 0.) The term $\lambda w$ is the W of AdamW, **weight decay**. It shrinks each weight a little, so
 # that only those that the data keep pushing stay large. It is for matrices only, and not for
-# vectors: a LayerNorm gain has no reason to be near zero.
+# vectors (`weight.ndim` counts the axes): a LayerNorm gain has no reason to be near zero.
 #
-# Return the new $w$, $m$ and $v$. The settings come in one object, printed below: $t$ is
-# `adamw.step`, $\eta$ is `adamw.learning_rate` and $\lambda$ is `adamw.weight_decay`.
+# Write `adamw_step`. `mean` is $m$ and `mean_square` is $v$. Return the new $w$, $m$ and $v$. Take
+# every setting from `adamw`, which is printed below: $t$ is its `step`, $\eta$ its `learning_rate`
+# and $\lambda$ its `weight_decay`.
 #
 # ```python
 # zeros = np.zeros(2)
@@ -465,19 +475,19 @@ curves = {"AdamW, rate 0.002": curve}
 curves |= {f"SGD, rate {rate}": train(500, rate, use_adamw=False)[1] for rate in (0.002, 0.3)}
 frequency = np.bincount(text) / len(text)
 
-axes = gpulab.figure(height=3.6)
+axes = gpulab.figure(width=8.5, height=3.6)
 for (label, losses), style in zip(curves.items(), ("-", "--", "-."), strict=True):
     axes.plot(np.convolve(losses, np.ones(10) / 10, "valid"), style, label=label)
 axes.axhline(-np.log(frequency[text]).mean(), color="grey", ls=":", label="byte frequencies alone")
 axes.set(xlabel="step", ylabel="loss (mean of 10 steps)", title=f"The first loss is {curve[0]:.2f}")
-axes.legend()
+axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 # %% [markdown]
-# It starts near $\ln 256 = 5.55$. Always check that: it is the cheapest test there is. The first steep fall
-# comes from learning which bytes are common. To get below the dotted line, the model has to use the
-# context. At AdamW's rate SGD crawls. With a rate 150 times as high it can stay close on a model this small,
-# but that rate has to be hunted for, while AdamW's is simply how far a weight may move in a step. Here is
-# what the model writes, before and after.
+# The first loss, in the title, is near $\ln 256 = 5.55$. Always check that: it is the cheapest test
+# there is. The first steep fall comes from learning which bytes are common. To get below the dotted
+# line, the model has to use the context. At AdamW's rate SGD crawls. With a rate 150 times as high
+# it can stay close on a model this small, but that rate has to be hunted for, while AdamW's is
+# simply how far a weight may move in a step. Here is what the model writes, before and after.
 
 # %%
 for when, weights in (("before:", initial_weights(config)), ("after: ", trained)):
@@ -522,9 +532,10 @@ print(f"by nudging: {2 * sum(w.size for w in trained.values()):,} forward passes
 print(f"your way:   {with_gradients.median / loss_alone.median:.1f}")
 
 # %% [markdown]
-# Only a few, and exercise 1 says why: each matrix product going forward becomes two going back. All the
-# gradients for about three times the price of the loss, however many weights there are. Deep learning
-# rests on that bargain.
+# Only a few, and exercise 1 says why: each matrix product going forward becomes two going back. So
+# the loss with all its gradients takes about three times the arithmetic of the loss alone, however
+# many weights there are. Deep learning rests on that bargain. (Your ratio may be higher: in so
+# small a model, the parts that we work out twice count for more.)
 #
 # ## Questions
 #

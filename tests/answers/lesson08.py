@@ -65,12 +65,26 @@ RIGHT = {
     "numpy.adamw_step": [adamw_that_decays_first],
 }
 WRONG = {
-    "numpy.linear_backward": [(Edit("rows(d_out).sum", "d_out.sum"), "Expected shape")],
-    "numpy.cross_entropy_backward": [(Edit("-= 1", "= -1"), "differ")],
-    "numpy.embed_backward": [(Edit("d_out.sum(axis=0)", "d_out[0]"), "differ")],
-    "numpy.layer_norm_backward": [(Edit(" + LAYERNORM_EPSILON", ""), "NaN")],
+    "numpy.linear_backward": [
+        (Edit("rows(d_out).sum", "d_out.sum"), "all the leading axes"),
+        (Edit(".reshape(x.shape)", ""), "shape of x again"),
+    ],
+    "numpy.cross_entropy_backward": [
+        (Edit("-= 1", "= -1"), "differ"),
+        (Edit("np.arange(targets.size)", ":"), "whole columns"),
+    ],
+    "numpy.embed_backward": [
+        (Edit("d_out.sum(axis=0)", "d_out[0]"), "differ"),
+        (Edit("d_out.dtype", "np.float32"), "float64 is wanted"),
+    ],
+    "numpy.layer_norm_backward": [
+        (Edit(" + LAYERNORM_EPSILON", ""), "epsilon under its root"),
+        (Edit("normal).mean", "normal).sum"), "not its sum"),
+        (Edit("rows(d_out * normal)", "(d_out * normal)", "rows(d_out)", "d_out"), "leading axes"),
+    ],
     "numpy.attention_backward": [
-        (Edit("d_scores.swapaxes(-1, -2)", "d_scores"), "differ"),
+        (Edit("d_scores.swapaxes(-1, -2)", "d_scores"), "needs dS transposed"),
+        (Edit("/ math.sqrt", "* math.sqrt"), "divide again"),
         (Edit("math.sqrt", "np.sqrt"), "Try `math.sqrt`"),
     ],
     "numpy.adamw_step": [
