@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gpulab.exercises.devices import (
     META,
@@ -26,6 +27,23 @@ _NO_LOOPS = 4_000  # lines of Python, with those that watch the device
 
 class TooMuchTraffic(Exception):
     pass
+
+
+class InexactCounts(Exception):
+    pass
+
+
+class _ExactCounts(TorchFunctionMode):
+    """A case that outran a float32 count would need 17 million keys, so look at the dtype."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        adds = func.__name__.startswith(("index_add", "scatter_add", "index_put"))
+        if adds and result.is_floating_point() and result.dtype != torch.float64:
+            raise InexactCounts(
+                f"A {result.dtype} stops counting on a long text. Give the table an integer dtype."
+            )
+        return result
 
 
 def _ids(values: Any) -> Tensor:
@@ -46,7 +64,8 @@ def _send(answer: Callable[..., Any], data: np.ndarray) -> Any:
             raise WrongDevice("The result is not on `device`. `.to` returns a new tensor: keep it.")
     if traffic.sent > len(data):
         raise TooMuchTraffic(
-            f"{traffic.sent} bytes travel for {len(data)} ids. Move first, and widen on arrival."
+            f"{traffic.sent} bytes travel for {len(data)} ids. Move first, and widen on arrival. "
+            "(A single call that does both widens before it sends.)"
         )
     return ids
 
@@ -60,6 +79,13 @@ def _without_waiting_or_sending(answer: Callable[..., Any], *args: Any) -> Any:
         raise WaitsForTheDevice(
             "It copies a tensor from the host, which waits. Use a plain number, or `zeros_like`."
         )
+    return result
+
+
+def _counting_exactly(answer: Callable[..., Any], keys: Tensor, key_count: int) -> Any:
+    result = _without_waiting_or_sending(answer, keys, key_count)
+    with _ExactCounts():
+        answer(keys.to(META), key_count)
     return result
 
 
@@ -91,6 +117,11 @@ def _assigning_counts(keys: Tensor, key_count: int) -> Tensor:
     counts = keys.new_zeros(key_count)
     counts[keys] += 1
     return counts.argmax()
+
+
+def _tally(keys: Tensor, key_count: int, dtype: torch.dtype = torch.int32) -> Tensor:
+    ones = torch.ones_like(keys, dtype=dtype)
+    return ones.new_zeros(key_count).index_add_(0, keys, ones)
 
 
 def _merge_cases(rng: np.random.Generator) -> Iterator[Arguments]:
@@ -125,6 +156,15 @@ def _merge_with_narrow_places(ids: Tensor, pair: tuple[int, int], new_id: int) -
     if pair[0] == pair[1]:
         hits &= (places - torch.where(hits, -1, places).cummax(0).values) % 2 == 1
     return torch.where(hits, new_id, ids)[~hits.roll(1)]
+
+
+def _merge_by_a_mask_of_ids(ids: Tensor, pair: tuple[int, int], new_id: int) -> Tensor:
+    return ids[torch.ones_like(ids)]
+
+
+def _merge_counting_on_a_pair(ids: Tensor, pair: tuple[int, int], new_id: int) -> Tensor:
+    torch.arange(len(ids) - 1, device=ids.device)
+    return _merge(ids, pair, new_id)
 
 
 def _share_cases(rng: np.random.Generator) -> Iterator[Arguments]:
@@ -184,16 +224,25 @@ EXERCISES = (
         name="torch.commonest_key",
         hints=(
             "You are told how long the table of counts is, so make it yourself, full of zeros, "
-            "on `keys.device`.",
+            "on `keys.device`, with a dtype that holds large whole numbers.",
             "`index_add_` wants one amount for each key, in the table's dtype. `ones_like` makes "
             "them, on the right device.",
             "`argmax` gives the position of the first maximum, as a tensor. Leave it a tensor.",
         ),
         cases=_count_cases,
         oracle=_commonest,
-        drive=_without_waiting_or_sending,
+        drive=_counting_exactly,
         mistakes={
             "`counts[keys] += 1` counts a repeated key once, as in lesson 08.": _assigning_counts,
+            "the table stays empty: without its final `_`, `index_add` makes a new one.": (
+                lambda keys, key_count: keys.new_zeros(key_count).argmax()
+            ),
+            "`max` gives the largest count, and `argmax` its place.": lambda keys, key_count: (
+                _tally(keys, key_count).max()
+            ),
+            "a count beyond 32,767 overflows int16.": lambda keys, key_count: _tally(
+                keys, key_count, torch.int16
+            ).argmax(),
         },
         forbidden=("torch.mode",),
     ),
@@ -213,6 +262,8 @@ EXERCISES = (
         mistakes={
             "in a run the matches overlap: take every second one.": _merge_every_match,
             "places beyond 32,767 overflow int16: leave them int64.": _merge_with_narrow_places,
+            "a mask needs `dtype=torch.bool`.": _merge_by_a_mask_of_ids,
+            "with no ids, `len(ids) - 1` is -1, which `arange` refuses.": _merge_counting_on_a_pair,
         },
         forbidden=("torch.numpy", "torch.cpu", "torch.tolist"),
         line_budget=_NO_LOOPS,
@@ -230,6 +281,9 @@ EXERCISES = (
         mistakes={
             "with no text, 0 / 0 gives NaN.": lambda ids, lengths: (
                 torch.where(ids < 256, 0, lengths[ids.int()]).sum() / lengths[ids.int()].sum()
+            ),
+            "token 256 is a merged token too.": lambda ids, lengths: (
+                (lengths[ids.int()] * (ids > 256)).sum() / lengths[ids.int()].sum().clamp(min=1)
             ),
         },
         detective=True,

@@ -8,7 +8,7 @@
 # bytes that travel, the size of each number, and the moments when Python has to wait. The checks can
 # see all three without a GPU.
 #
-# ## A tensor is an array with an address
+# ## A tensor is an array with a home
 #
 # PyTorch calls its arrays **tensors**. Shapes, strides, slices and broadcasting are as in lesson 06.
 # Mostly it is the spelling that differs:
@@ -21,7 +21,8 @@
 # | `np.maximum.accumulate(x)` | `x.cummax(0).values` |
 # | `np.add.at(x, places, amounts)` | `x.index_add_(0, places, amounts)`, along axis 0. A final `_` means "in place" |
 # | `np.maximum(x, 1)` | `x.clamp(min=1)` |
-# | `np.where`, `np.arange`, `np.ones_like` | `torch.where`, `torch.arange`, `torch.ones_like` |
+# | `np.where`, `np.arange`, `np.zeros(5, np.int32)` | `torch.where`, `torch.arange`, `torch.zeros(5, dtype=torch.int32)` |
+# | `np.delete(x, places)` | There is none. Index with a mask of what to keep |
 #
 # What is new is that each tensor has a **device**. A GPU is really a second computer, with a memory of
 # its own. We call it the *device*, and the CPU with its memory the **host**. An operation runs where its
@@ -45,13 +46,16 @@ print(on_device + 1, "lives on", (on_device + 1).device)
 
 # %% [markdown]
 # PyTorch refuses to add a tensor on the host to one on the device. And `torch.zeros(5)` or
-# `torch.arange(5)` is made on the host unless you say otherwise. So a function that should work anywhere
-# takes its lead from its arguments: `torch.zeros(5, device=x.device)`, or `torch.zeros_like(x)`.
+# `torch.arange(5)` is made on the host unless you say otherwise. So a function that should work
+# anywhere takes its lead from its arguments: `torch.zeros(5, device=x.device)`. Or it uses
+# `torch.zeros_like(x)` or `torch.ones_like(x)`, which take the shape and the device of `x`, and its
+# dtype too unless you give another.
 #
 # ## The narrow bridge
 #
-# Host and device are joined by a link called **PCIe**. The time to copy $n$ bytes, over it or anywhere
-# else, has a fixed part and a part that grows:
+# Host and device are joined by a link called **PCIe**. The time to copy $n$ bytes, over it or
+# anywhere else, has a fixed part, the **latency**, and a part that depends on the **bandwidth**,
+# the number of bytes that can pass in a second:
 #
 # $$t = \text{latency} + \frac{n}{\text{bandwidth}}$$
 #
@@ -95,8 +99,9 @@ if copies := gpulab.recorded("09-copies", time_copies):
 
 # %% [markdown]
 # Each curve is the formula: flat where the latency rules, then rising. Both axes are logarithmic,
-# and the legend gives the bandwidth of the largest copy. On our H100, pinning makes the bridge five
-# times as fast, and a copy within the GPU is still some thirty times faster than that.
+# and the legend gives the bandwidth of the largest copy. Divide one by another to test your guess.
+# The ratios depend on the machine. Pinning usually widens the bridge, but even then it is far
+# narrower than the GPU's own memory.
 #
 # This gap is the first law of GPU programming. The GPU can go through its own memory many times
 # over while the same data crosses the bridge once. So **send few bytes, in large pieces, and leave
@@ -134,8 +139,10 @@ if widths := gpulab.recorded("09-dtypes", partial(time_dtypes, device, 100_000_0
 gpulab.ladder(panels)
 
 # %% [markdown]
-# On a GPU they follow fairly well: one word of code, and a good part of the time is gone. A CPU may
-# gain less, or nothing, since a few cores are often too slow to keep their memory busy.
+# Compare the bars within each panel. If only the bytes counted, int32 would gain 1.8× and int16 3×.
+# The nearer a machine comes to that, the more memory-bound it is, and a GPU usually comes near: one
+# word of code, and a good part of the time is gone. A CPU may gain less, or nothing, since a few
+# cores are often too slow to keep their memory busy.
 #
 # ## Exercise 1: across the bridge
 #
@@ -280,8 +287,9 @@ gpulab.Table(("line", "on a GPU, Python"), [(line, verdict(line)) for line in li
 #
 # In NumPy we counted with `bincount`. We know how long the table must be, so we can do without its
 # wait. Make a table of zeros, and let `index_add_` add 1 for each key. Its `amounts` must be a
-# tensor with one number for each place, and with the table's dtype. For the keys 3, 1, 3 and a
-# table of five:
+# tensor with one number for each place, and with the table's dtype. Choose that dtype with care.
+# `torch.zeros` gives float32 unless told otherwise, and with its seven digits 16,777,216 + 1 is
+# 16,777,216 again. For the keys 3, 1, 3 and a table of five:
 #
 # ```text
 # zeros  0 0 0 0 0   →   add 1 at 3, at 1 and at 3   →   0 1 0 2 0   →   the largest is at 3
@@ -314,7 +322,8 @@ from labgpt.tokenizer.teaching.tensors import commonest_key
 # even distance?      ✓     ✓        ✓          →  256 256 1 256 7
 # ```
 #
-# Keep the dtype, leave `ids` unchanged, and make every new tensor on the device of `ids`.
+# Write `merge`, for any pair and any length, even 0. Keep the dtype, leave `ids` unchanged, and
+# make every new tensor on the device of `ids`. A mask has the dtype `torch.bool`.
 #
 # ```python
 # merge(torch.tensor([7, 7, 7], dtype=torch.int16), (7, 7), 256)  # tensor([256, 7], dtype=torch.int16)
@@ -370,8 +379,9 @@ def merged_share(ids: Tensor, lengths: Tensor) -> Tensor:
 
 
 # %% [markdown]
-# Both cures do *more* arithmetic than the code that they replace. On a GPU that is a good trade, and a common one.
-# Here is the pattern for logging anything: keep the results on the device, and fetch them all together at the end.
+# To keep a shape fixed, you did arithmetic on numbers that you did not want. On a GPU that is a
+# good trade, and a common one. Here is the pattern for logging anything: keep the results on the
+# device, and fetch them all together at the end.
 
 # %%
 lengths = torch.tensor([len(token) for token in tokenizer.vocabulary.tokens], device=device)
@@ -382,7 +392,7 @@ for new_id, pair in enumerate(merges, start=256):
 
 axes = gpulab.figure(height=2.8)
 axes.plot(range(1, len(shares) + 1), torch.stack(shares).tolist())
-axes.set(xlabel="merges", ylabel="share of bytes in merged tokens", ylim=(0, 1))
+axes.set(xlabel="merges", ylabel="share of bytes", ylim=(0, 1), title="Text in merged tokens")
 
 # %% [markdown]
 # ## When does the GPU win?
@@ -417,10 +427,10 @@ if sweep := gpulab.recorded("09-sizes", time_sizes):
     axes.legend()
 
 # %% [markdown]
-# In our recording the curves cross near 10,000 bytes, and the GPU takes hardly longer for 100,000
-# bytes than for 1,000. On the flat part of its curve the GPU is idle nearly all the time, and a
-# faster card would change nothing. It needs millions of elements in each operation before it is
-# working in earnest. Lesson 11 is about that flat part.
+# The GPU wins wherever its curve is the lower, and the length at which that begins depends on both
+# processors. Now see how far its curve runs flat. There the time is all launches and waits: the GPU
+# is idle for most of it, and a faster card would change nothing. Only where the curve turns upward
+# has each operation enough elements to keep it busy. Lesson 11 is about that flat part.
 #
 # ## Your place on the ladder
 #
@@ -457,10 +467,10 @@ gpulab.ladder(panels)
 
 # %% [markdown]
 # The finished PyTorch version makes several merges in a round when they cannot affect each other,
-# but each of its rounds costs more, so on this job it gains little. Neither can escape the way that
-# array code works: every line reads a whole tensor from memory and writes another. To compare,
-# count and merge in one visit to the text takes a kernel of your own. That is the last bar, and
-# lessons 16 and 18 write such kernels.
+# but each of its rounds costs more, which eats into the gain. Neither can escape the way that array
+# code works: every line reads a whole tensor from memory and writes another. To compare, count and
+# merge in one visit to the text takes a kernel of your own. That is the last bar, and lessons 16
+# and 18 write such kernels.
 #
 # ## Questions
 #

@@ -42,7 +42,7 @@ RIGHT = {
 WRONG = {
     "torch.to_ids": [
         (Edit(".to(device).to(torch.int16)", ".short().to(device)"), "Move first"),
-        (Edit(".to(device).to(torch.int16)", ".to(device, torch.int16)"), "Move first"),
+        (Edit(".to(device).to(torch.int16)", ".to(device, torch.int16)"), "A single call"),
         (Edit(".to(device)", ""), "not on `device`"),
         (Edit(".to(torch.int16)", ""), "dtype"),
     ],
@@ -51,7 +51,8 @@ WRONG = {
         (lambda keys, count: keys.bincount(minlength=count).argmax(), "would be waited for"),
         (lambda keys, count: keys.cpu().bincount().argmax().to(keys.device), "waited for"),
         (Edit(", device=keys.device", ""), "default device"),
-        (Edit("int32", "int16", "ones_like(keys)", "ones_like(keys).short()"), "expected"),
+        (Edit("int32", "int16", "ones_like(keys)", "ones_like(keys).short()"), "overflows int16"),
+        (Edit("int32", "float32", "ones_like(keys)", "ones_like(keys).float()"), "stops counting"),
     ],
     "torch.merge": [
         (
@@ -60,6 +61,7 @@ WRONG = {
         ),
         (Edit("(places - run_start)", "places"), "expected"),
         (Edit("ids.index_fill(", "ids.index_fill_("), "changed its input"),
+        (Edit(", dtype=torch.bool", ""), "a mask needs"),
         (Edit("ones_like(ids,", "ones(len(ids),"), "default device"),
     ],
     "torch.merged_share": [
