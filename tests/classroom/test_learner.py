@@ -1,19 +1,16 @@
-"""The learner's copies, updates, progress, Colab, prefetching and the hand-out."""
+"""The learner's copies, updates, progress, prefetching and the hand-out."""
 
-import re
 import shutil
 import subprocess
 import sys
-import tomllib
 import zipfile
-from types import SimpleNamespace
 
 import pytest
 
 import gpulab
 from classroom.notebook_files import LESSON, SOLVED, UNSOLVED, cell_of, save, with_answers
 from gpulab import cli
-from gpulab.classroom import colab, prefetching, standing, syllabus, workspace
+from gpulab.classroom import prefetching, standing, syllabus, workspace
 from gpulab.classroom.workspace import Workspace
 
 
@@ -67,26 +64,6 @@ def test_progress_follows_the_saved_notebooks(work, monkeypatch):
     answers = gpulab.passed_answers(["python.merge", "python.train"])
     assert list(answers) == ["python.train"] and answers["python.train"]("aa", 300) == [(97, 97)]
     assert not answers["python.train"].__module__.startswith("labgpt")
-
-
-def test_colab_installs_only_what_is_missing(monkeypatch):
-    asked = []
-    monkeypatch.setattr(colab, "find_spec", lambda name: name not in ("pooch", "cupy") or None)
-    monkeypatch.setattr(colab, "gpu", lambda: None)
-    done = SimpleNamespace(returncode=0)
-    monkeypatch.setattr(colab.subprocess, "run", lambda words, **_: asked.append(words[5:]) or done)
-    colab.complete_install("14")  # not in Colab
-    monkeypatch.setenv("COLAB_RELEASE_TAG", "any")
-    colab.complete_install("02")
-    colab.complete_install("14")
-    assert asked == [["pooch"], ["pooch", "cupy-cuda12x"]]
-
-
-def test_colab_knows_every_dependency(monkeypatch):
-    project = tomllib.loads((syllabus.ROOT / "pyproject.toml").read_text(encoding="utf-8"))
-    names = {re.match(r"[\w-]+", line)[0] for line in project["project"]["dependencies"]}
-    monkeypatch.setattr(colab, "find_spec", lambda name: None)
-    assert names - set(colab.missing_packages("00")) == {"jupyterlab", "jupytext"}
 
 
 def test_prefetch_goes_on_after_a_failure(monkeypatch, capsys):
