@@ -4,6 +4,7 @@
 import argparse
 import hashlib
 import os
+import platform
 import re
 import runpy
 import subprocess
@@ -13,14 +14,23 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-INSTALLED = VENV / "course-installed"  # written last; holds the fingerprint of what was installed
+INSTALLED = VENV / "course-installed"  # written last: a fingerprint, then a line for each package
 INSTALLING = VENV / "course-installing"  # left behind if pip was stopped midway
 
-OLDEST_PYTHON = (3, 11)
+OLDEST_PYTHON, NEWEST_PYTHON = (3, 11), (3, 14)  # constraints.txt has builds for these
+OLDEST_MACOS = 14
 TORCH_INDEX = os.environ.get("GPULAB_TORCH_INDEX", "https://download.pytorch.org/whl")
 MOST_TEST_WORKERS = 4  # each loads PyTorch, and they share one GPU
 
+# Before device.py, which an older Python cannot read. A Mac comes with 3.9.
+if sys.version_info < OLDEST_PYTHON:
+    sys.exit(f"This is Python {platform.python_version()}: install one from 3.11 to 3.14.")
+
 device = runpy.run_path(str(ROOT / "gpulab" / "device.py"))  # it needs nothing installed
+
+
+class InstallFailed(Exception):
+    """pip gave up by itself, and was not stopped midway."""
 
 
 def driver_cuda() -> int:
@@ -48,11 +58,39 @@ def install_torch(cuda: int) -> None:
     build = {0: "cpu", 12: "cu126"}.get(cuda, "cu130")
     index = f"{TORCH_INDEX.rstrip('/')}/{build}"
     source = ("--no-deps", "--retries", "1", "--timeout", "15", "--index-url", index)
-    if not (pip("--dry-run", *source, "torch", quiet=True) and pip(*source, "torch")):
-        print(f"PyTorch's {build} build cannot be reached, so pip's usual one will be used.")
+    if pip("--dry-run", *source, "torch", quiet=True) and pip(*source, "torch"):
+        return
+    if sys.platform == "linux" and cuda == 12:  # pip would report a conflict, and no cure
+        raise InstallFailed(
+            f"PyTorch for CUDA 12 cannot be had from {index}: get online, name a mirror in "
+            "GPULAB_TORCH_INDEX, or update the driver to CUDA 13."
+        )
+    print(f"PyTorch's {build} build cannot be reached, so pip's usual one will be used.")
+
+
+def refuse_unsupported() -> None:
+    """Where a pinned package has no build, pip would try for a long time to compile it."""
+    if sys.version_info[:2] > NEWEST_PYTHON:
+        sys.exit(
+            f"The course's NumPy has no build for Python {platform.python_version()}: "
+            "run this with one from 3.11 to 3.14, as in `python3.14 course.py`."
+        )
+    if sys.platform != "darwin":
+        return
+    if platform.machine() != "arm64":
+        sys.exit(
+            "PyTorch and Numba have no build for an Intel Mac: use the dev container "
+            "(docs/setup.md). On Apple silicon, run this with an arm64 Python."
+        )
+    if int(platform.mac_ver()[0].partition(".")[0]) < OLDEST_MACOS:
+        sys.exit(
+            f"PyTorch needs macOS {OLDEST_MACOS} or newer: update, or use the dev container "
+            "(docs/setup.md)."
+        )
 
 
 def create_venv() -> None:
+    refuse_unsupported()
     # A .venv that is being rebuilt cannot be what rebuilds it.
     python = getattr(sys, "_base_executable", sys.executable)
     if subprocess.call([python, "-m", "venv", "--clear", str(VENV)]):
@@ -64,17 +102,36 @@ def venv_works() -> bool:
     return PYTHON.exists() and subprocess.run(ask, capture_output=True).returncode == 0
 
 
-def set_up() -> None:
+def installed_packages() -> list[str]:
+    """pip's records, whose names hold each package's version."""
+    places = ("lib/*/site-packages/*.dist-info", "Lib/site-packages/*.dist-info")
+    return sorted({record.name for place in places for record in VENV.glob(place)})
+
+
+def install(cuda: int) -> None:
+    print(f"[2/3] Choosing PyTorch for {f'CUDA {cuda}' if cuda else 'the CPU'}", flush=True)
+    install_torch(cuda)
+    print("[3/3] Installing the course. The first time takes a few minutes.", flush=True)
+    if not pip("--editable", f".[{'cuda12' if cuda == 12 else 'cuda13'},test]"):
+        raise InstallFailed(
+            "The install failed: pip's reason is above. Mend that, and run this again."
+        )
+
+
+def set_up(repair: bool = False) -> None:
+    """With `repair`, a package that was removed or replaced since the last time is put back."""
     cuda = driver_cuda()
     if 0 < cuda < 12:
         print("This NVIDIA driver is older than CUDA 12: update it to use the GPU.")
         cuda = 0
-    before = INSTALLED.read_text(encoding="utf-8") if INSTALLED.exists() else ""
+    record = INSTALLED.read_text(encoding="utf-8") if INSTALLED.exists() else ""
+    before, *packages = record.split("\n")
     built_for = re.search(r"cuda(\d+)$", before)
     if built_for and not cuda:  # a GPU that is hidden today is no reason to throw its PyTorch away
         cuda = int(built_for[1])
     wanted = fingerprint(cuda)
-    if PYTHON.exists() and before == wanted:
+    damaged = INSTALLING.exists() or (repair and not set(packages) <= set(installed_packages()))
+    if PYTHON.exists() and before == wanted and not damaged:
         return
 
     print("[1/3] Preparing .venv", flush=True)
@@ -82,13 +139,13 @@ def set_up() -> None:
     if INSTALLING.exists() or (built_for and int(built_for[1]) != cuda) or not venv_works():
         create_venv()
     INSTALLING.touch()
-    INSTALLED.unlink(missing_ok=True)
-    print(f"[2/3] Choosing PyTorch for {f'CUDA {cuda}' if cuda else 'the CPU'}", flush=True)
-    install_torch(cuda)
-    print("[3/3] Installing the course. The first time takes a few minutes.", flush=True)
-    if not pip("--editable", f".[{'cuda12' if cuda == 12 else 'cuda13'},test]"):
-        sys.exit("The install failed: pip's reason is above. Mend that, and run this again.")
-    INSTALLED.write_text(wanted, encoding="utf-8")
+    try:
+        install(cuda)
+    except InstallFailed as failure:
+        if INSTALLED.exists():  # an update that fails offline must not cost a .venv that works
+            INSTALLING.unlink()
+        sys.exit(str(failure))
+    INSTALLED.write_text("\n".join([wanted, *installed_packages()]), encoding="utf-8")
     INSTALLING.unlink()
 
 
@@ -128,9 +185,7 @@ def main() -> int:
     words = sys.argv[1:]
     ours = 1 if words and (words[0] in ("-h", "--help") or not words[0].startswith("-")) else 0
     options, rest = parser.parse_args(words[:ours]), words[ours:]
-    if sys.version_info < OLDEST_PYTHON:
-        sys.exit(f"The course needs Python 3.11 or newer, and this is {sys.version.split()[0]}.")
-    set_up()
+    set_up(repair=options.command == "setup")
     if options.command == "setup":
         print(f"Ready. The commands gpulab and labgpt are in {PYTHON.parent}.")
         return 0

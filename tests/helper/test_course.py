@@ -1,5 +1,6 @@
 """What course.py decides to install. Here pip and venv are pretended."""
 
+import runpy
 import sys
 
 import pytest
@@ -19,15 +20,16 @@ def steps(tmp_path, monkeypatch):
 
     for name in ("PYTHON", "INSTALLED", "INSTALLING"):
         monkeypatch.setattr(course, name, tmp_path / name)
+    monkeypatch.setattr(course, "VENV", tmp_path)
     monkeypatch.setattr(course, "create_venv", create_venv)
     monkeypatch.setattr(course, "venv_works", course.PYTHON.exists)
     monkeypatch.setattr(course, "pip", lambda *words, quiet=False: not done.append(" ".join(words)))
     monkeypatch.setattr(course.sys, "platform", "linux")
 
-    def set_up(cuda=0):
+    def set_up(cuda=0, repair=False):
         done.clear()
         monkeypatch.setattr(course, "driver_cuda", lambda: cuda)
-        course.set_up()
+        course.set_up(repair)
         return " | ".join(done)
 
     return set_up
@@ -59,6 +61,62 @@ def test_a_new_gpu_rebuilds_but_a_hidden_one_does_not(steps):
     assert steps(0) == ""
 
 
+def test_setup_puts_back_a_replaced_package_but_lets_a_new_one_be(steps, tmp_path):
+    steps()
+    numpy = tmp_path / "lib/python3.11/site-packages/numpy-2.4.6.dist-info"
+    numpy.mkdir(parents=True)
+    course.INSTALLED.unlink()
+    steps()
+    numpy.with_name("jupyterhub-5.0.dist-info").mkdir()
+    assert steps(repair=True) == ""
+    numpy.rename(numpy.with_name("numpy-1.26.4.dist-info"))
+    assert steps() == ""
+    repaired = steps(repair=True)
+    assert "--editable" in repaired and "venv" not in repaired
+
+
+def test_an_update_that_fails_offline_keeps_the_venv(steps, monkeypatch):
+    steps()
+    monkeypatch.setattr(course, "fingerprint", lambda cuda: "updated cuda0")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="install failed"):
+        patch.setattr(course, "pip", lambda *words, quiet=False: False)
+        steps()
+    again = steps()
+    assert "--editable" in again and "venv" not in again
+
+
+def test_cuda_12_does_not_fall_back_on_a_build_for_cuda_13(steps, monkeypatch):
+    monkeypatch.setattr(course, "pip", lambda *words, quiet=False: "torch" not in words)
+    with pytest.raises(SystemExit, match="GPULAB_TORCH_INDEX"):
+        steps(12)
+
+
+@pytest.mark.parametrize(
+    ("python", "machine", "macos", "cure"),
+    [
+        ((3, 15, 0), "arm64", "15.1", "python3.14 course.py"),
+        ((3, 11, 7), "x86_64", "15.1", "Intel Mac: use the dev container"),
+        ((3, 14, 2), "arm64", "13.6.1", "needs macOS 14"),
+    ],
+)
+def test_a_machine_with_no_builds_is_told_so(monkeypatch, python, machine, macos, cure):
+    monkeypatch.setattr(course.subprocess, "call", pytest.fail)
+    monkeypatch.setattr(course.platform, "machine", lambda: machine)
+    monkeypatch.setattr(course.platform, "mac_ver", lambda: (macos, (), machine))
+    with pytest.raises(SystemExit, match=cure), monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "darwin")
+        patch.setattr(sys, "version_info", python)
+        course.create_venv()
+
+
+def test_an_old_python_is_refused_before_it_reads_newer_code(monkeypatch):
+    run_path = runpy.run_path
+    with pytest.raises(SystemExit, match="3.11 to 3.14"), monkeypatch.context() as patch:
+        patch.setattr(runpy, "run_path", pytest.fail)
+        patch.setattr(sys, "version_info", (3, 9, 6))
+        run_path(course.__file__)
+
+
 def test_the_tests_get_a_worker_for_each_core_and_one_thread_each(monkeypatch):
     monkeypatch.setattr(course.os, "environ", {})
     monkeypatch.setattr(course.os, "chdir", lambda folder: None)
@@ -69,7 +127,7 @@ def test_the_tests_get_a_worker_for_each_core_and_one_thread_each(monkeypatch):
 
 
 def test_other_arguments_are_passed_on(monkeypatch):
-    monkeypatch.setattr(course, "set_up", lambda: None)
+    monkeypatch.setattr(course, "set_up", lambda repair: None)
     monkeypatch.setattr(course, "run", lambda *words: words)
     monkeypatch.setattr(sys, "argv", ["course.py", "--port", "9000"])
     assert course.main() == ("-m", "gpulab", "lab", "--port", "9000")
