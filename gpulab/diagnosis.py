@@ -1,18 +1,20 @@
 """`gpulab doctor`: what this machine has, and the cure for whatever it lacks."""
 
+import importlib
 import platform
 import sys
 from collections.abc import Iterator
 from importlib import metadata
+from pathlib import Path
 from typing import NamedTuple
 
+from gpulab.classroom.colab import in_colab
 from gpulab.compiling import CompileError, compile_cuda, nvrtc_version
 from gpulab.device import gpu, hardware, why_no_gpu
 from gpulab.display import Table
 from gpulab.errors import LabError
 
 FINE, LIMITED, BROKEN = "✓", "–", "✗"
-_SET_UP = "Run `python3 course.py setup`."
 
 
 class Finding(NamedTuple):
@@ -32,14 +34,15 @@ def _findings() -> Iterator[Finding]:
     yield _gpu()
     yield _numpy()
     yield _torch()
-    yield _package("JupyterLab", "jupyterlab")
+    if not in_colab():
+        yield _package("JupyterLab", _install("jupyterlab"), "jupyterlab")
     if sys.platform == "darwin":
         yield Finding(
             LIMITED, "Kernels", "NVRTC has no macOS build. Use Colab, or the dev container."
         )
         return
-    yield _package("Numba CUDA", "numba-cuda")
-    yield _package("CuPy", "cupy-cuda13x", "cupy-cuda12x", "cupy")
+    yield _numba()
+    yield _package("CuPy", _install_kernel_libraries(), "cupy-cuda13x", "cupy-cuda12x", "cupy")
     yield _compiler()
 
 
@@ -52,15 +55,35 @@ def _version(*distributions: str) -> str | None:
     return None
 
 
-def _package(part: str, *distributions: str) -> Finding:
+def _made_by_course() -> bool:
+    return (Path(sys.prefix) / "course-installed").exists()
+
+
+def _install(requirement: str) -> str:
+    """The cure for a missing or wrong package. course.py mends only the .venv that it made."""
+    if _made_by_course():
+        return "Run `python3 course.py setup`."
+    return f'Run `pip install "{requirement}"`.'
+
+
+def _install_kernel_libraries() -> str:
+    card = gpu()
+    cure = _install(f".[cuda{12 if card and card.driver_cuda[0] == 12 else 13}]")
+    return cure if _made_by_course() else f"{cure[:-1]} in a clone of the course."
+
+
+def _package(part: str, cure: str, *distributions: str) -> Finding:
     version = _version(*distributions)
-    return Finding(FINE, part, version) if version else Finding(BROKEN, part, f"Missing. {_SET_UP}")
+    return Finding(FINE, part, version) if version else Finding(BROKEN, part, f"Missing. {cure}")
 
 
 def _gpu() -> Finding:
     if card := gpu():
         if card.driver_cuda[0] < 12:
-            text = f"The driver stops at CUDA {card.driver_cuda[0]}: update it to CUDA 12 or newer."
+            text = (
+                f"The driver stops at CUDA {card.driver_cuda[0]}: update it to CUDA 12 or newer, "
+                "or set GPULAB_NO_GPU=1 to use the simulator."
+            )
             return Finding(BROKEN, "GPU", text)
         return Finding(
             FINE,
@@ -83,22 +106,36 @@ def _gpu() -> Finding:
 def _numpy() -> Finding:
     version = _version("numpy") or "0.0"
     release = tuple(int(part) for part in version.split(".")[:2])
+    cure = _install("numpy>=2,<2.5")
     if release < (2, 0):
-        return Finding(BROKEN, "NumPy", f"{version} is too old: 2.0 is needed. {_SET_UP}")
+        return Finding(BROKEN, "NumPy", f"{version} is too old: 2.0 is needed. {cure}")
     if release >= (2, 5):
-        text = f"{version} breaks numba-cuda outside gpulab.launch. Install 'numpy<2.5'."
+        text = f"{version} breaks numba-cuda outside gpulab.launch. {cure}"
         return Finding(LIMITED, "NumPy", text)
     return Finding(FINE, "NumPy", version)
 
 
+def _numba() -> Finding:
+    finding = _package("Numba CUDA", _install_kernel_libraries(), "numba-cuda")
+    if finding.mark == FINE:
+        try:
+            importlib.import_module("numba")
+        except ImportError as error:  # each Numba refuses a NumPy that is newer than itself
+            cure = _install("numba")  # pip then finds a NumPy that suits it
+            return Finding(BROKEN, "Numba CUDA", f"{str(error).rstrip('.')}. {cure}")
+    return finding
+
+
 def _torch() -> Finding:
-    finding = _package("PyTorch", "torch")
+    finding = _package("PyTorch", _install("torch"), "torch")
     if finding.mark == FINE and gpu():
         import torch
 
         if not torch.cuda.is_available():
-            text = f"{finding.text} cannot use this GPU. Delete .venv. {_SET_UP}"
-            return Finding(BROKEN, "PyTorch", text)
+            cure = "Install the build for your driver's CUDA, from pytorch.org."
+            if _made_by_course():
+                cure = f"Delete .venv. {_install('torch')}"
+            return Finding(BROKEN, "PyTorch", f"{finding.text} cannot use this GPU. {cure}")
     return finding
 
 
@@ -108,13 +145,15 @@ def _compiler() -> Finding:
         major, minor = nvrtc_version()
         compile_cuda('#include <cuda_fp16.h>\nextern "C" __global__ void nothing() {}', "sm_75")
     except CompileError:
-        return Finding(BROKEN, "NVRTC", f"CUDA's headers are missing. {_SET_UP}")
+        return Finding(
+            BROKEN, "NVRTC", f"CUDA's headers are missing. {_install_kernel_libraries()}"
+        )
     except LabError as error:
         return Finding(BROKEN, "NVRTC", str(error))
     if card and card.driver_cuda[0] < major:
         text = (
             f"CUDA {major}.{minor} is newer than the driver's CUDA {card.driver_cuda[0]}. "
-            f"Update the driver, or install the cuda12 extra. {_SET_UP}"
+            f"Update the driver, or install the cuda12 extra. {_install_kernel_libraries()}"
         )
         return Finding(BROKEN, "NVRTC", text)
     return Finding(FINE, "NVRTC", f"{major}.{minor}, compiled a kernel")

@@ -17,7 +17,7 @@ def put(pointer, value):
 
 @pytest.fixture
 def machine(monkeypatch):
-    def pretend(start=0, capability=(9, 0), cuda=13000, installed=True, versions=None):
+    def pretend(start=0, capability=(9, 0), cuda=13000, installed=True, versions=None, ours=True):
         attributes = {75: capability[0], 76: capability[1], 16: 132}
         library = SimpleNamespace(
             cuInit=lambda flags: start,
@@ -36,6 +36,7 @@ def machine(monkeypatch):
         monkeypatch.delenv("GPULAB_NO_GPU", raising=False)
         monkeypatch.setattr(device, "driver", driver)
         monkeypatch.setattr(device, "_ask_driver", ask_afresh)
+        monkeypatch.setattr(diagnosis, "_made_by_course", lambda: ours)
         monkeypatch.setattr(diagnosis, "nvrtc_version", lambda: (13, 0))
         monkeypatch.setattr(diagnosis, "compile_cuda", lambda *arguments: b"")
         monkeypatch.setattr(
@@ -60,7 +61,9 @@ def machine(monkeypatch):
         ({"cuda": 12040}, "newer than the driver's CUDA 12", "cuda12 extra", 1),
         ({"cuda": 12040}, "cannot use this GPU", "Delete .venv", 1),
         ({"cuda": 11080}, "CUDA 11", "CUDA 12 or newer", 1),
-        ({"versions": {"numpy": "2.5.0"}}, "breaks numba-cuda", "numpy<2.5", 0),
+        ({"cuda": 12040, "ours": False}, "newer than the driver", 'install ".[cuda12]"', 1),
+        ({"versions": {"numpy": "2.5.0"}}, "breaks numba-cuda", "course.py setup", 0),
+        ({"versions": {"numpy": "2.5.0"}, "ours": False}, "breaks", '"numpy>=2,<2.5"', 0),
         ({"versions": {"numpy": "1.26.4"}}, "too old", "course.py setup", 1),
         ({"versions": {"numba-cuda": None}}, "Missing", "course.py setup", 1),
     ],
@@ -70,6 +73,17 @@ def test_the_doctor_names_cause_and_cure(machine, capsys, fault, cause, cure, st
     assert cli.main(["doctor"]) == status
     report = capsys.readouterr().out
     assert cause in report and cure in report
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="a Mac has no kernels to diagnose")
+def test_a_numpy_that_numba_refuses_is_found(machine, monkeypatch, tmp_path, capsys):
+    machine(ours=False)
+    refusal = "Numba needs NumPy 2.2 or less."
+    (tmp_path / "numba.py").write_text(f"raise ImportError({refusal!r})", encoding="utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "numba", raising=False)
+    assert cli.main(["doctor"]) == 1
+    assert f'{refusal} Run `pip install "numba"`' in capsys.readouterr().out
 
 
 def test_the_gpu_can_be_hidden(machine, monkeypatch):
