@@ -17,8 +17,10 @@ _CLUES = {
     "quiet": "Nothing disturbs this machine, and yet the ratio is wrong. It is the old time over "
     "the new, and every time must be read from the `clock` that you are given.",
     "cold": "Here the first call of all takes far longer than the rest.",
-    "interrupted": "Here one call of each function is held up by another program.",
-    "in place": "Here both functions sort the list that they are given, and sorted lists are easy.",
+    "interrupted": "Here one call of each function is held up by another program. One slow call "
+    "must not move the result.",
+    "in place": "Here both functions sort the list that they are given, and sorted lists are easy. "
+    "Does any call, timed or not, get a list that an earlier one has had?",
     "wrong": "Here the two functions give different results, so it must raise ValueError.",
 }
 
@@ -71,6 +73,12 @@ def _quantile_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     for length in (2, 3, 4, 7, 10, 31):
         for share in (0.0, 0.25, 0.5, round(rng.random(), 2), 1.0):
             yield rng.integers(1, 40, length).astype(float).tolist(), share
+
+
+def _quantile_that_looks_too_far(times: list[float], share: float) -> float:
+    if share == 1 or len(times) == 1:
+        raise IndexError
+    return float(np.quantile(times, share))
 
 
 def _drive_lookup(answer: Callable[..., Any], words: list[str], known: list[str]) -> dict[str, Any]:
@@ -218,6 +226,13 @@ EXERCISES = (
             "a position between two items takes some of each.": lambda times, share: float(
                 np.quantile(times, share, method="lower")
             ),
+            "the position is not always halfway between two items.": lambda times, share: float(
+                np.quantile(times, share, method="midpoint")
+            ),
+            "at the last position there is no next item.": _quantile_that_looks_too_far,
+            "at a whole-number position, both your weights are 0.": lambda times, share: (
+                float(np.quantile(times, share)) if share * (len(times) - 1) % 1 else 0.0
+            ),
         },
         forbidden=("statistics", "numpy"),
         shrinks=True,
@@ -260,6 +275,9 @@ EXERCISES = (
             ),
             "the parts that are not in `gains` still take their time.": lambda seconds, gains: (
                 sum(seconds.values()) / sum(seconds[p] / gains[p] for p in gains)
+            ),
+            "a part that is not in `gains` stays as it is.": lambda seconds, gains: _amdahl(
+                seconds, {part: gains[part] for part in seconds}
             ),
         },
     ),

@@ -81,14 +81,16 @@ times = [seconds * 1e6 for seconds in time_calls(small_job, 2_000)]
 in_order, histogram = gpulab.figure(columns=2, width=9)
 in_order.plot(times, ".", markersize=3)
 in_order.set(xlabel="run", ylabel="time (µs)", yscale="log", title="The same work, 2,000 times")
-histogram.hist([microseconds / 1e3 for microseconds in times], bins=60, log=True)
-histogram.locator_params(axis="x", nbins=6)
-histogram.set(xlabel="time (ms)", ylabel="runs (logarithmic)", title="A floor and a tail")
+span = max(max(times) / min(times), 30)
+edges = [min(times) * span ** (i / 50) for i in range(-1, 52)]
+histogram.hist(times, bins=edges, log=True)
+histogram.set(xlabel="time (µs)", xscale="log", ylabel="runs", title="A floor and a tail")
 
 # %% [markdown]
-# It is lopsided, because noise only ever *adds* time. The work sets a floor, most runs sit near
-# it, and a few unlucky ones trail far above. In the left-hand chart the floor itself may have
-# steps, where the machine changed speed for a while.
+# The scales are *logarithmic*, so that the rare slow runs fit in: each long mark is ten times the
+# one before. Even so it is lopsided, because noise only ever *adds* time. The work sets a floor,
+# most runs sit near it, and a few unlucky ones trail far above. In the left-hand chart the floor
+# itself may have steps, where the machine changed speed for a while.
 #
 # ## One number from many
 #
@@ -132,8 +134,8 @@ print(f"spread  {quantile(times, 0.75) - quantile(times, 0.25):.0f} µs")
 gpulab.bench(small_job)
 
 # %% [markdown]
-# The slow runs pull the mean above the median. The last report comes from the course's timer, and
-# you have now written the heart of it. `gpulab.bench(f, a, b)` warms up, repeats `f(a, b)` at
+# Slow runs usually pull the mean above the median. The last report comes from the course's timer,
+# and you have now written the heart of it. `gpulab.bench(f, a, b)` warms up, repeats `f(a, b)` at
 # least `runs` times and for at least `seconds`, and returns a timing whose `.median` is in
 # seconds. It also names the hardware and, if you give it an `expected` result, refuses to time a
 # function that gets it wrong.
@@ -238,10 +240,10 @@ axes.set(xlabel="items", ylabel="one search (ns)", title="Searching a list and a
 axes.legend()
 
 # %% [markdown]
-# Both axes are *logarithmic*: each mark is ten times the one before. On such a chart, a line that
-# climbs one mark for each mark across means that time is proportional to size, written $O(m)$. A
-# flat line means that size does not matter, written $O(1)$. A faster computer would move both lines
-# down. It would not change their slopes.
+# Both axes are logarithmic. On such a chart, a line that climbs one mark for each mark across
+# means that time is proportional to size, written $O(m)$. A flat line means that size does not
+# matter, written $O(1)$. A faster computer would move both lines down. It would not change their
+# slopes.
 #
 # ## Exercise 3: the cure that did not work
 #
@@ -340,10 +342,12 @@ axes.xaxis.set_major_formatter("{x:,g}×")
 axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 # %% [markdown]
-# Every curve flattens. Once you are on the flat part, more work on the same function is wasted,
-# however satisfying it may be. The slowest part, the **bottleneck**, has moved somewhere else, and
-# it is time to profile again. Remember this when you meet the GPU: if it does 90% of a program's
-# work in no time at all, the program is 10 times faster.
+# The star may miss its curve, for the prediction rests on the time of the small parts, and a
+# little noise there moves the ceiling a long way. But every curve flattens. Once you are on the
+# flat part, more work on the same function is wasted, however satisfying it may be. The slowest
+# part, the **bottleneck**, has moved somewhere else, and it is time to profile again. Remember
+# this when you meet the GPU: if it does 90% of a program's work in no time at all, the program is
+# 10 times faster.
 #
 # ## Exercise 5: the benchmark that lies
 #
@@ -357,9 +361,10 @@ axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 # ```
 #
 # The check runs it on pretend machines, each with one trap, and tells you which trap caught you.
-# Its "case" names the trap, and then gives the pretend seconds that `old` and `new` take. Mend one
-# fault at a time. You may use your earlier functions, if you pass `clock` on. `time_calls` wants a
-# function of no arguments, and `lambda: f(x)` makes one.
+# Its "case" names the trap, and then gives the pretend seconds that `old` and `new` take, and
+# which call is interrupted (0 for none). Mend one fault at a time. You may use your earlier
+# functions, if you pass `clock` on. `time_calls` wants a function of no arguments, and
+# `lambda: f(x)` makes one.
 
 # %% tags=["exercise"]
 from labgpt.teaching.measuring import fair_speedup

@@ -51,17 +51,18 @@ WRONG = {
     ],
     "python.quantile": [
         (Edit("sorted(times)", "times.sort() or times"), "changed its input"),
-        (Edit("math.ceil(position)", "int(position) + 1"), "IndexError"),
+        (Edit("math.ceil(position)", "int(position) + 1"), "no next item"),
     ],
     "python.find_unknown": [
         (lambda words, known: sorted(set(words) - set(known)), "in their own order"),
         (Edit("not in table", "not in set(known)"), "compared or hashed"),
         (Edit("table = set(known)", "known.sort(); table = set(known)"), "changed its input"),
     ],
-    "python.overall_speedup": [(Edit("gains.get(part, 1)", "gains[part]"), "KeyError")],
+    "python.overall_speedup": [(Edit("gains.get(part, 1)", "gains[part]"), "stays as it is")],
     "python.fair_speedup": [
         (Edit("copies.pop()", "data"), "sorted lists are easy"),
         (Edit("old(list(data)) != new(list(data))", "False"), "must raise ValueError"),
+        (Edit("old(list(data))", "old(data)"), "timed or not"),
         (Edit("5, clock", "5"), "the `clock` that you are given"),
         (Edit("5, clock", "1, clock"), "held up"),
         (Edit("time(old) / typical_time(new)", "time(new) / typical_time(old)"), "ratio is wrong"),
