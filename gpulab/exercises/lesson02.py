@@ -1,7 +1,8 @@
 """Byte pair encoding. The oracles work on strings, with one character standing for each id."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -11,6 +12,7 @@ from gpulab.exercises.exercise import Arguments, Exercise
 
 Pair: TypeAlias = tuple[int, int]
 
+_LINES = 100_000  # ample for one walk over the longest list, too few for a walk for each pair
 _LENGTHS = (2, 3, 4, 5, 7, 12, 19, 33, 70, 151)
 _ALPHABETS = ("ab", "abc ", "the cat", "aé ", "é€😀a", "\n\0x")
 
@@ -93,6 +95,11 @@ def _texts(rng: np.random.Generator) -> Iterator[str]:
             yield "".join(letters[i] for i in rng.integers(len(letters), size=length))
 
 
+def _count_cases(rng: np.random.Generator) -> Iterator[Arguments]:
+    yield from ((ids,) for ids in _lists(rng))
+    yield (rng.integers(16, size=2_000).tolist(),)
+
+
 def _merge_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     for ids in _lists(rng):
         pairs = [*pairwise(ids), *zip(ids[-1:], ids[:1], strict=True)] or [(1, 2)]
@@ -127,6 +134,19 @@ def _count_without_overlap(ids: list[int]) -> dict[Pair, int]:
     return {pair: _as_string(ids).count(_as_string(list(pair))) for pair in pairwise(ids)}
 
 
+def _count_that_raises(error: type[Exception], shortest: int, ids: list[int]) -> dict[Pair, int]:
+    if len(ids) >= shortest:
+        raise error
+    return {}
+
+
+def _train_that_never_stops(text: str, vocab_size: int) -> list[Pair]:
+    merges = _train(text, vocab_size)
+    if 256 + len(merges) < vocab_size:
+        raise ValueError
+    return merges
+
+
 def _merge_that_skips_nothing(ids: list[int], pair: Pair, new_id: int) -> list[int]:
     return [new_id if tuple(ids[i : i + 2]) == pair else ids[i] for i in range(len(ids))]
 
@@ -143,10 +163,17 @@ def _merge_that_looks_too_far(ids: list[int], pair: Pair, new_id: int) -> list[i
     return merged
 
 
-def _encode_backwards(text: str, merges: list[Pair]) -> list[int]:
-    ids = list(text.encode())
-    for rank in reversed(range(len(merges))):
-        ids = _merge(ids, merges[rank], 256 + rank)
+def _replay(
+    text: str,
+    merges: list[Pair],
+    way: int = 1,
+    first_id: int = 256,
+    to_ids: Callable[[str], Iterable[int]] = str.encode,
+) -> list[int]:
+    """An encoder with a chosen fault."""
+    ids = list(to_ids(text))
+    for rank in range(len(merges))[::way]:
+        ids = _merge(ids, merges[rank], first_id + rank)
     return ids
 
 
@@ -158,7 +185,7 @@ EXERCISES = (
             "`zip` walks two lists side by side. What do you get from `ids` and `ids[1:]`?",
             "Keep a dict from pair to count. `counts.get(pair, 0)` is 0 for a pair not yet seen.",
         ),
-        cases=lambda rng: ((ids,) for ids in _lists(rng)),
+        cases=_count_cases,
         oracle=_count_pairs,
         mistakes={
             "pairs overlap, so step one id at a time, not two.": lambda ids: {
@@ -170,7 +197,13 @@ EXERCISES = (
                 pairwise(ids), 1
             ),
             "in a run, pairs overlap: [7, 7, 7] holds two.": _count_without_overlap,
+            "the last id has no neighbour to look at.": partial(_count_that_raises, IndexError, 1),
+            "a pair seen for the first time is not in the dict yet.": partial(
+                _count_that_raises, KeyError, 2
+            ),
         },
+        forbidden=("builtins.count",),
+        line_budget=_LINES,
         shrinks=True,
     ),
     Exercise(
@@ -217,6 +250,10 @@ EXERCISES = (
             ),
             "`max` settles a tie by the dict's order: use `most_common`.": _train_by_first_seen,
             "`vocab_size` includes the 256 bytes.": lambda text, size: _train(text, size + 256),
+            "when no pair is left, stop before you choose one.": _train_that_never_stops,
+            "`merge` returns a new list: keep it for the next round.": lambda text, size: (
+                _train(text, 257) * (size - 256)
+            ),
         },
         forbidden=("rustbpe", "tiktoken", "tokenizers"),
         shrinks=True,
@@ -230,7 +267,11 @@ EXERCISES = (
         cases=_encode_cases,
         oracle=_encode,
         mistakes={
-            "apply the merges in the order that they were learned.": _encode_backwards,
+            "apply the merges in the order that they were learned.": partial(_replay, way=-1),
+            "the first merge makes id 256, not 0.": partial(_replay, first_id=0),
+            "start from UTF-8 bytes, not from `ord` of each character.": partial(
+                _replay, to_ids=partial(map, ord)
+            ),
             "only the last merge is kept: feed each result into the next.": lambda text, merges: (
                 _merge(list(text.encode()), merges[-1], 255 + len(merges))
                 if merges

@@ -37,10 +37,12 @@ rows = [
 gpulab.Table(("character", "code point", "UTF-8 bytes", "in binary"), rows)
 
 # %% [markdown]
-# Read the binary. A byte that starts with `0` is a whole character. One that starts with `110`,
-# `1110` or `11110` opens a character of two, three or four bytes, and one that starts with `10`
-# continues it. The remaining bits, laid end to end, are the code point: for é they are `00011` and
-# `101001`, and `11101001` is 233. So not every list of bytes is text. A 169 with nothing before it
+# A byte is eight *bits*, digits that are 0 or 1. In *binary* their places are worth 128, 64, 32
+# and so on down to 1, so `01100001` is 64 + 32 + 1 = 97. Now read the last column. A byte that
+# starts with `0` is a whole character. One that starts with `110`, `1110` or `11110` opens a
+# character of two, three or four bytes, and one that starts with `10` continues it. The remaining
+# bits, laid end to end, are the code point: for é they are `00011` and `101001`, and the eight
+# bits `11101001` make 233. So not every list of bytes is text. A 169 with nothing before it
 # continues a character that never began. Remember that; it will bite later.
 #
 # Python keeps the two apart. Text is a `str`, and `"é".encode("utf-8")` turns it into a `bytes`,
@@ -60,14 +62,14 @@ gpulab.Table(("character", "code point", "UTF-8 bytes", "in binary"), rows)
 # 2. **Choose** the commonest pair, and give it the next free id: 256, then 257, and so on.
 # 3. **Merge**: replace each occurrence of the pair with the new id.
 #
-# Here it is by hand, with `·` between the tokens:
+# Here it is by hand, with `·` between the tokens and ␣ for the space:
 #
 # | Round | Tokens | Length | Commonest pair | Becomes |
 # |---|---|---|---|---|
-# | 1 | `b·a·n·a·n·a·_·b·a·n·d·a·n·a` | 14 | `a·n`, 4 times | 256 = `an` |
-# | 2 | `b·an·an·a·_·b·an·d·an·a` | 10 | `b·an` and `an·a`, twice each | 257 = `ban` |
-# | 3 | `ban·an·a·_·ban·d·an·a` | 8 | `an·a`, twice | 258 = `ana` |
-# | | `ban·ana·_·ban·d·ana` | 6 | | |
+# | 1 | `b·a·n·a·n·a·␣·b·a·n·d·a·n·a` | 14 | `a·n`, 4 times | 256 = `an` |
+# | 2 | `b·an·an·a·␣·b·an·d·an·a` | 10 | `b·an` and `an·a`, twice each | 257 = `ban` |
+# | 3 | `ban·an·a·␣·ban·d·an·a` | 8 | `an·a`, twice | 258 = `ana` |
+# | | `ban·ana·␣·ban·d·ana` | 6 | | |
 #
 # Two things to notice. A new token can be half of a later pair, so tokens grow: that is how two
 # bytes at a time become whole words. And each replacement shortens the list by one, so a pair that
@@ -76,7 +78,8 @@ gpulab.Table(("character", "code point", "UTF-8 bytes", "in binary"), rows)
 #
 # ## Exercise 1: count the pairs
 #
-# Write `count_pairs`. Pairs overlap: every id but the first and the last belongs to two.
+# Write `count_pairs`. Pairs overlap: every id but the first and the last belongs to two. Walk the
+# list just once, and do without `.count`: like last lesson's `in`, it is a loop in disguise.
 #
 # ```python
 # count_pairs([1, 2, 3, 1, 2])  # {(1, 2): 2, (2, 3): 1, (3, 1): 1}
@@ -318,9 +321,10 @@ gpulab.Table(
 )
 
 # %% [markdown]
-# Either change costs close to twice the time. So we can estimate a real job from a small one:
-# 50,000 merges on a gigabyte of text. The list would shrink to about a quarter on the way, so we
-# divide by four, to be fair to it.
+# Twice the text takes about twice the time. Twice the merges take somewhat less, because the later
+# rounds walk a shorter list. So we can estimate a real job from a small one: 50,000 merges on a
+# gigabyte of text. The list would shrink to about a quarter on the way, so we divide by four, to
+# be fair to it.
 
 # %%
 seconds_per_step = timings[1].median / (20_000 * 32)
@@ -352,10 +356,10 @@ for level in ("python", "numpy"):
 gpulab.ladder(rungs)
 
 # %% [markdown]
-# The figures in brackets are gains over the top rung, so divide the second by the first to see
-# what NumPy adds. The step between the first two rungs took no library and no hardware, only the
-# thought in question 3 below. You will take such a step in the next lesson, and meet NumPy in
-# lesson 06.
+# The figures in brackets are gains over the top rung, so divide NumPy's by Python's to see what
+# NumPy adds. On so small a text, expect it to add little. The step between the first two rungs
+# took no library and no hardware, only the thought in question 3 below. You will take such a step
+# in the next lesson, and meet NumPy in lesson 06.
 #
 # ## Questions
 #

@@ -49,7 +49,14 @@ RIGHT = {
     "python.decode": [DECODE_BY_RECURSION],
 }
 WRONG = {
-    "python.count_pairs": [(Edit("return counts", "return list(counts)"), "where dict is wanted")],
+    "python.count_pairs": [
+        (Edit("return counts", "return list(counts)"), "where dict is wanted"),
+        (lambda ids: {p: list(pairwise(ids)).count(p) for p in pairwise(ids)}, "builtins.count"),
+        (
+            lambda ids: {p: sum(p == q for q in pairwise(ids)) for p in set(pairwise(ids))},
+            "loop over more than it needs",
+        ),
+    ],
     "python.merge": [
         (merge_in_place, "changed its input"),
         (Edit("(ids[i], ids[i + 1])", "ids[i : i + 2]"), "never equals a tuple"),
@@ -60,8 +67,11 @@ WRONG = {
     "python.train": [
         (TRAIN_BY_THE_REFERENCE, "the course's own train"),
         (Edit("most_common(counts)", "max(counts, key=counts.get)"), "the dict's order"),
-        (Edit("break", "pass"), "ValueError"),
-        (Edit("ids = merge(", "merge("), "expected"),
+        (Edit("break", "pass"), "stop before you choose"),
+        (Edit("ids = merge(", "merge("), "keep it for the next round"),
     ],
-    "python.encode": [(Edit("start=256", "start=255"), "expected")],
+    "python.encode": [
+        (Edit("start=256", "start=255"), "expected"),
+        (Edit(", start=256", ""), "256, not 0"),
+    ],
 }
