@@ -6,6 +6,7 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby, pairwise
 from typing import Any, TypeAlias
 
@@ -53,6 +54,12 @@ def _split(
 def _split_without_rule_6(text: str) -> list[str]:
     neighbours = pairwise([*_split(text), " "])
     return [word for word, after in neighbours if not word.isspace() or after[0].isspace()]
+
+
+def _split_and_lose(sign: str, text: str) -> list[str]:
+    """What a stray sign inside rule 4's brackets does."""
+    words = _split(text, lambda c: "lost" if c == sign else _kind(c))
+    return list(filter(None, (word.replace(sign, "") for word in words)))
 
 
 def _split_cases(rng: np.random.Generator) -> Iterator[Arguments]:
@@ -167,6 +174,11 @@ def _encoder(choose: Callable[[list[Pair]], Pair]) -> Callable[..., list[int]]:
     return encode
 
 
+def _merge_once(ids: list[int], new_ids: dict[Pair, int]) -> list[int]:
+    present = sorted(new_ids.keys() & pairwise(ids), key=new_ids.__getitem__)
+    return _replay(ids, {pair: new_ids[pair] for pair in present[:1]})
+
+
 def _cut_out(text: str, names: list[str], longest: bool = True) -> list[str]:
     pieces = [""]
     while text:
@@ -209,6 +221,15 @@ EXERCISES = (
             r"letters and numbers of every script count: use \p{L} and \p{N}.": lambda text: _split(
                 text, lambda c: _kind(c) if c.isascii() or c.isspace() else "other"
             ),
+            "rules 2, 3 and 4 may start with a space: a real one, not ␣.": lambda text: _split(
+                text, leaders=""
+            ),
+            **{
+                f"inside `[^...]`, a `{sign}` is one more character to leave out.": partial(
+                    _split_and_lose, sign
+                )
+                for sign in ",|+"
+            },
         },
         forbidden=_LIBRARIES,
         shrinks=True,
@@ -225,6 +246,9 @@ EXERCISES = (
             "add the word's frequency, not 1.": lambda words, _: _counts(words, [1] * len(words)),
             "a pair may occur twice in one word.": lambda words, frequencies: {
                 pair: sum(frequencies[i] for i in home) for pair, home in _homes(words).items()
+            },
+            "add to a pair's count, and do not replace it.": lambda words, frequencies: {
+                pair: frequencies[max(home)] for pair, home in _homes(words).items()
             },
         },
     ),
@@ -256,6 +280,7 @@ EXERCISES = (
         mistakes={
             "merge the pair that was learned first, not the leftmost.": _encoder(lambda p: p[0]),
             "take the pair with the smallest new id, not the smallest pair.": _encoder(min),
+            "after each merge, look at the word's pairs again.": _merge_once,
         },
         forbidden=_LIBRARIES,
         allowed=_FROM_LESSON_02,
@@ -279,6 +304,12 @@ EXERCISES = (
             ),
             "with no names the pattern is empty, and matches everywhere.": lambda text, names: (
                 _cut_out(text, names) if names else re.split("()", text)
+            ),
+            "the shortest name is tried first, and the longest must be.": lambda text, names: (
+                _cut_out(text, sorted(names, key=len), longest=False)
+            ),
+            "escape each name by itself, or the `|` between them is escaped too.": (
+                lambda text, names: _cut_out(text, ["|".join(names)])
             ),
             "keep the empty pieces, so that the two kinds take turns.": lambda text, names: list(
                 filter(None, _cut_out(text, names))

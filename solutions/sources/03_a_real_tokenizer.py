@@ -69,9 +69,9 @@ print('all about "the": ', [t for t in tokens if "the" in t.lower()][:8])
 # | `x(?!y)` | `x`, but only where `y` does not come next |
 # | `(?:xy)` | `xy`, as a group |
 #
-# Most other characters, the space among them, match themselves. `x|y` means "try `x`, and if it
-# does not fit, `y`". To match a text that may hold any of these signs, let `regex.escape(text)`
-# make its pattern.
+# Most other characters match themselves. So does the space: type a real one, for ␣ is only how we
+# draw it. `x|y` means "try `x`, and if it does not fit, `y`". To match a text that may hold any of
+# these signs, let `regex.escape(text)` make its pattern.
 #
 # Two habits will save you trouble. Write patterns as *raw strings*, `r"..."`, in which Python
 # leaves backslashes alone. And group with `(?:...)`: plain round brackets *capture*, and `findall`
@@ -210,7 +210,8 @@ print(f"{rungs[0].median / rungs[1].median:.1f}× faster, with the same merges")
 # are short, so we redo the whole word.
 #
 # How do we find the words that hold a pair without looking at them all? As you would in a book:
-# with an **index**. We call the words that hold a pair its *homes*.
+# with an **index**. We call the words that hold a pair its *homes*. (`setdefault` fetches a key's
+# value, and first stores the one that you offer if the key is new.)
 
 # %% tags=["show"]
 from labgpt.tokenizer.teaching.words import find_homes
@@ -235,8 +236,8 @@ from labgpt.tokenizer.teaching.words import find_homes
 # homes[(256, 3)]  # {0}
 # ```
 #
-# The check includes thousands of words that do not hold the pair, and fails an answer that visits
-# them.
+# A "case" in the check lists the six arguments in order. One has thousands of words that do not
+# hold the pair, and an answer that visits them fails.
 
 # %% tags=["exercise"]
 from labgpt.tokenizer.teaching.words import merge_in_place
@@ -341,8 +342,9 @@ from labgpt.tokenizer.teaching.words import encode_word
 # ## Exercise 5: the splitter that passed its test
 #
 # This function was tested with the special token `<s>`, and passed. It goes wrong for GPT-2's
-# token, and it has two more faults besides. Let the check lead you to all three. Where two names
-# start at the same place, the longer must win.
+# token, and it has two more faults besides. Let the check lead you to all three. `names` lists the
+# special tokens that are allowed, if any. Where two names start at the same place, the longer must
+# win.
 #
 # ```python
 # split_special("a<s><s>b", ["<s>"])      # ["a", "<s>", "", "<s>", "b"]
