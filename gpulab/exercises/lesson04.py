@@ -58,6 +58,8 @@ def _describe(result: Any, inputs: list[Node]) -> Any:
     """A new node as plain data. The order of its parents is the answer's own affair."""
     if not is_node(result):
         raise TypeError(f"the result must be a Value, not {type(result).__name__}")
+    if any(isinstance(parent, list | tuple) for parent in result.parents):
+        raise TypeError("the parents must be one flat list of Values, with no lists inside it")
     if not all(map(is_node, result.parents)) or any(map(is_node, (result.data, *result.slopes))):
         raise TypeError("the parents must be Values, and the data and the slopes plain numbers")
     return {
@@ -209,6 +211,13 @@ def _backward(result: Node, keep: float = 1.0, start: float = 1.0, way: int = -1
             parent.grad = keep * parent.grad + slope * node.grad
 
 
+def _backward_with_bare_slopes(result: Node) -> None:
+    result.grad = 1.0
+    for node in _level_by_level(result):
+        for parent, slope in zip(node.parents, node.slopes, strict=True):
+            parent.grad += slope
+
+
 def _drive_descent(answer: Callable[..., Any], start: list[float], rate: float) -> Any:
     """The loss is the sum of the squares of the weights."""
 
@@ -266,6 +275,9 @@ EXERCISES = (
             ],
             "use the `step` that you are given.": lambda f, point, step: _nudged(f, point, 1e-5),
             "put each input back before you nudge the next.": _nudged_for_good,
+            "both sides are the same point. `b = a` does not copy a list.": lambda f, point, step: (
+                [0.0] * len(point)
+            ),
         },
         forbidden=_LIBRARIES,
         tolerance=1e-7,  # a difference of near neighbours keeps fewer digits than they had
@@ -304,6 +316,8 @@ EXERCISES = (
         verify=_verify_order,
         mistakes={
             "remember which values you have seen.": _every_path,
+            "only the result is listed. Visit its parents, and remember Values, not their `.data`: "
+            "two may hold the same number.": lambda result: [result],
             "distance from the result is not enough: a value may be near by one path and far by "
             "another.": _level_by_level,
             "list a value after visiting its parents. Listing it first, and reversing at the end, "
@@ -327,6 +341,9 @@ EXERCISES = (
             "add to a parent's `grad`: it may be used more than once.": partial(_backward, keep=0),
             "start by setting the result's `grad` to 1.": partial(_backward, start=0.0),
             "go through the order backwards, from the result.": partial(_backward, way=1),
+            "along a path, slopes multiply: use the value's own `grad` too.": (
+                _backward_with_bare_slopes
+            ),
         },
         forbidden=_LIBRARIES,
         absolute=1e-9,
@@ -342,8 +359,9 @@ EXERCISES = (
         oracle=_descent,
         drive=_drive_descent,
         mistakes={
-            "something is left over from the step before.": partial(_step, keep=1),
+            "something is left over in the weights from the step before.": partial(_step, keep=1),
             "the gradient points uphill: go against it.": partial(_step, sign=-1),
+            "the weights never move: is `grad` cleared before it is used?": partial(_step, sign=0),
         },
         absolute=1e-12,
         detective=True,

@@ -134,7 +134,9 @@ from labgpt.model.autograd import add, power, exp, log, tanh
 # %% [markdown]
 # ## Exercise 2: multiply
 #
-# One operation is missing. You cannot write `a * b` here, because that is what calls this function.
+# One operation is missing. Write `multiply`, whose result has `a` and `b` as its parents. Ask of
+# each: if it rises by a little, how many times as much does the product rise? You cannot write
+# `a * b` here, because that is what calls this function.
 #
 # ```python
 # c = multiply(Value(2.0), Value(5.0))
@@ -305,9 +307,9 @@ def network(x: Value, weights: list[Value], bend=tanh, product=sum_of_products) 
 # A neuron of the first layer has 2 weights, and every other neuron has 9, which makes
 # $8 \times 2 + 8 \times 9 + 9 = 97$. They start at random, drawn from a bell curve round 0. Its
 # **spread**, or *standard deviation*, is 0.5: about two thirds of them lie within that distance of
-# 0. If they all started equal, the neurons of a layer would get equal gradients, and stay copies of
-# each other for ever. The examples are 16 points on a wave, and the loss is the mean of the squared
-# errors.
+# zero. (Lesson 01 measured spread in another way, which suits lopsided times.) If they all started
+# equal, the neurons of a layer would get equal gradients, and stay copies of each other for ever.
+# The examples are 16 points on a wave, and the loss is the mean of the squared errors.
 
 # %%
 examples = [(x, math.sin(2 * x)) for x in (-2 + 4 * i / 15 for i in range(16))]
@@ -328,7 +330,8 @@ def wave_loss(weights: list[Value], number=Value, **options) -> Value:
 #
 # Forward pass, backward pass, move the weights: here is one step of gradient descent. Its author
 # tested one step against a calculation by hand, and it was exactly right. Yet in a loop, the loss
-# falls, swings back up, and never settles. Find out why, and mend it.
+# falls, swings back up, and never settles. Find out why, and mend it. A case in the check is the
+# starting weights and a rate, and its loss is the sum of the weights' squares.
 #
 # ```python
 # weights = [Value(8.0)]

@@ -90,7 +90,7 @@ WRONG = {
     "python.numerical_gradient": [
         (Edit("/ (2 * step)", "/ 2 * step"), "needs brackets"),
         (nudge_and_forget, "put each input back"),
-        (Edit("list(point), list(point)", "point, point"), "expected"),
+        (Edit("list(point), list(point)", "point, point"), "does not copy"),
         (
             Edit("    gradient = []", "    gradient, step = [], 1e-5"),
             "the `step` that you are given",
@@ -108,6 +108,7 @@ WRONG = {
     ],
     "python.backward": [
         (follow_every_path, "loop over more than it needs"),
+        (Edit(" * node.grad", ""), "slopes multiply"),
         (pass_on_too_early, "expected"),
         (Edit("parent.grad +=", "parent.grad ="), "used more than once"),
         (Edit("reversed(topological_order(result))", "topological_order(result)"), "backwards"),
@@ -122,6 +123,7 @@ WRONG = {
             "def dot(a, b):\n    return sum(map(multiply, a, b), Value(0.0))",
             "parents are the inputs",
         ),
+        (Edit("(*a, *b)", "(a, b)"), "one flat list"),
         (lambda a, b: sum(x * y for x, y in zip(a, b, strict=True)), "use its `.data`"),
     ],
 }
