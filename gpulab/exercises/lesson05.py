@@ -20,8 +20,17 @@ _AUTOGRAD = ("labgpt.model.autograd",)
 _LIBRARIES = ("numpy", "torch", "scipy")
 _CUT = (
     "The numbers are right, but the slopes are not. Has a `Value` been turned into a plain number "
-    "on the way? No gradient can pass through `.data`."
+    "on the way? No gradient can pass through `.data`. Or did `dot` get lists of unequal lengths?"
 )
+_WHOLE_LIST = "A whole list stands where one Value is wanted: go through it item by item."
+_PLAIN_WORDS = {  # a part of Python's own message, and what it means in this lesson
+    "must be real number": "`math` cannot work on a Value. Use our `exp`, or `**` for a root.",
+    "'float' object has no attribute 'data'": "A plain number stands where a Value is wanted.",
+    "'list' object has no attribute 'data'": _WHOLE_LIST,
+    "can't multiply sequence": _WHOLE_LIST,
+    "'generator' has no len": "`total` wants a list, in square brackets.",
+    "empty": "Does a slice stop one short? Even position 0 sees itself.",
+}
 
 
 class _Input(Value):
@@ -52,6 +61,15 @@ def _each(change: Callable[[Any], Any], nest: Any) -> Any:
     return change(nest)
 
 
+def _call_and_explain(answer: Callable[..., Any], arguments: Arguments) -> Any:
+    try:
+        return answer(*arguments)
+    except (TypeError, AttributeError, ValueError) as error:
+        if advice := next((_PLAIN_WORDS[part] for part in _PLAIN_WORDS if part in str(error)), ""):
+            error.args = (f"{error}. {advice}",)
+        raise
+
+
 def _drive(answer: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
     """Every float becomes a Value, each moving at a rate of its own."""
     rates: dict[Any, float] = {}
@@ -72,7 +90,7 @@ def _drive(answer: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         return _each(lambda item: (id(item), getattr(item, "data", None)), given)
 
     given = _each(wrap, arguments)
-    before, result = contents(), answer(*given)
+    before, result = contents(), _call_and_explain(answer, given)
     if contents() != before:
         arguments[0].append(0.0)  # so that the change is seen
     rates.update({value: value.drift for value in _leaves(result) if isinstance(value, _Input)})
@@ -134,7 +152,11 @@ def _softmax(x: np.ndarray, power: Any = np.exp, shift: bool = True) -> np.ndarr
     return power(x - highest) / power(x - highest).sum(axis=-1, keepdims=True)
 
 
-def _linear(x: Any, weight: Any, bias: Any, biases: int = 1, turned: bool = False) -> np.ndarray:
+def _linear(
+    x: Any, weight: Any, bias: Any, biases: int = 1, turned: bool = False, joined: bool = False
+) -> np.ndarray:
+    if joined:
+        return np.concatenate([x @ weight, bias])
     if turned and len(x) == len(bias):
         weight = np.transpose(weight)
     return np.einsum("...i,io->...o", x, weight) + biases * np.array(bias)
@@ -148,12 +170,16 @@ def _attention(
     return _softmax(np.where(visible, scores, -1e300)) @ v
 
 
-def _layer_norm(x: Any, gain: Any, bias: Any, frozen: str = "") -> np.ndarray:
+def _layer_norm(
+    x: Any, gain: Any, bias: Any, frozen: str = "", epsilon: float = 1e-5
+) -> np.ndarray:
     mean = x.mean(axis=-1, keepdims=True)
     variance = np.square(x[..., None] - x[..., None, :]).mean(axis=(-1, -2))[..., None] / 2
     mean = mean.real if frozen == "mean" else mean
     variance = variance.real if frozen == "variance" else variance
-    return (x - mean) / np.sqrt(variance + 1e-5) * gain + bias
+    if not np.all(variance + epsilon):
+        raise ZeroDivisionError  # as a learner's floats do
+    return (x - mean) / np.sqrt(variance + epsilon) * gain + bias
 
 
 def _block(
@@ -162,6 +188,7 @@ def _block(
     heads: int,
     residual: int = 1,
     stale: bool = False,
+    forget: bool = False,
     second: str = "ln_2",
     bend: bool = True,
 ) -> np.ndarray:
@@ -171,7 +198,7 @@ def _block(
     wide = _linear(_layer_norm(x if stale else middle, *w[second]), *w["mlp.c_fc"])
     inner = np.sqrt(8 / np.pi) * np.polyval([0.044715, 0, 1, 0], wide)
     hidden = wide / (1 + np.exp(-inner)) if bend else wide
-    return residual * middle + _linear(hidden, *w["mlp.c_proj"])
+    return residual * (x if forget else middle) + _linear(hidden, *w["mlp.c_proj"])
 
 
 def _numbers(rng: np.random.Generator, *shape: int, size: float = 2.0) -> Any:
@@ -243,6 +270,7 @@ EXERCISES = (
         mistakes={
             "an output uses a column of the weight, not a row.": {"turned": True},
             "add the bias.": {"biases": 0},
+            "`+` joins two lists end to end: add number by number.": {"joined": True},
         },
     ),
     _layer(
@@ -277,6 +305,7 @@ EXERCISES = (
         mistakes={
             "the mean is still a plain number.": {"frozen": "mean"},
             "the variance is still a plain number.": {"frozen": "variance"},
+            "add `LAYERNORM_EPSILON` to the variance.": {"epsilon": 0.0},
         },
         detective=True,
     ),
@@ -295,6 +324,7 @@ EXERCISES = (
         mistakes={
             "add each result to x, and do not put it in x's place.": {"residual": 0},
             "the MLP reads x after attention's result has been added.": {"stale": True},
+            "add the MLP's result to the new x, or attention's is lost.": {"forget": True},
             "the MLP has a LayerNorm of its own, `ln_2`.": {"second": "ln_1"},
             "put each number through `gelu` between the MLP's two layers.": {"bend": False},
         },

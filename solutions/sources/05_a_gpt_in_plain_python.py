@@ -17,8 +17,8 @@
 # > the **cat** near the dogs **purrs** .
 #
 # The nouns and the word *near* or *behind* are chosen at random. But the verb must suit the *first*
-# noun, four words back, and not the one beside it. A full stop at the front tells the model that a
-# sentence is starting. We hold back four sentences that training never sees.
+# noun, the *subject*, four words back, and not the one beside it. A full stop at the front tells
+# the model that a sentence is starting. We hold back four sentences that training never sees.
 
 # %%
 import math
@@ -50,7 +50,8 @@ print(f"{len(training)} sentences to train on. Held back:", *unseen, sep="\n")
 # The imports are the course's copy of the autograd that you wrote last lesson. `total` is new: it
 # adds up a list in one box, as `dot` does a dot product. A **vector** is a list of numbers, and a
 # **matrix** is a list of vectors of one length, its rows. Mind that `+` joins two lists end to end.
-# To add two vectors number by number, use `add_vectors`.
+# To add two vectors number by number, use `add_vectors`. (*Parameters* is another word for
+# weights.)
 
 # %% tags=["show"]
 from labgpt.model.python_layers import Vector, Matrix, Parameters, add_vectors
@@ -124,9 +125,9 @@ from labgpt.model.python_layers import cross_entropy, sequence_loss
 # ## Exercise 2: the linear layer
 #
 # An id is only a name, so there is no sense in multiplying it by a weight. Instead each token gets
-# a vector of weights of its own, its **embedding**, and the id picks that row from a table. The
-# rows start at random. Training moves them until they hold whatever is useful to know about the
-# token.
+# a vector of weights of its own, its **embedding**, and the id picks that row from a table. A
+# row's length is the model's **width**, C. The rows start at random. Training moves them until
+# they hold whatever is useful to know about the token.
 #
 # To turn one vector into another we use last lesson's layer of neurons, without the bend. It is
 # called a **linear layer**. Its weights form a matrix with a row for each input and a column for
@@ -298,8 +299,8 @@ from labgpt.model.python_layers import embed
 # where there is nothing ahead. Attention with this rule is called **causal**.
 #
 # Write `attention`. For each position in turn: score its query against the keys that it may see,
-# turn the scores into shares, and mix those positions' values. With all scores equal, it gives
-# running averages:
+# turn the scores into shares, and mix those positions' values. A value is a vector, so mix number
+# by number, as in the table's last column. With all scores equal, it gives running averages:
 #
 # ```python
 # zeros = [[Value(0.0)], [Value(0.0)]]
@@ -329,7 +330,6 @@ from labgpt.teaching.plain_gpt import attend_in_heads
 
 # %% tags=["show"]
 from labgpt.model.python_layers import gelu
-from labgpt.model.config import LAYERNORM_EPSILON
 
 # %%
 grid = [i / 20 for i in range(-80, 81)]
@@ -346,14 +346,20 @@ heights.legend()
 
 # %% [markdown]
 # Stack many layers, and the numbers tend to grow or shrink with each one, until softmax gives
-# everything to one position, or the gradients vanish. **LayerNorm** gives each layer its input at a
-# standard size. Take the vector 1, 2, 6. Subtract its mean, 3, to get −2, −1, 3. The mean of their
-# squares, the **variance**, is 4.67. Divide by its square root to get −0.93, −0.46, 1.39. (A tiny
-# epsilon is added to the variance, in case it is 0.) Last, each number is multiplied by a learned
-# **gain** and gets a learned bias, so that the model can choose another size if it wants.
-#
+# everything to one position, or the gradients vanish. **LayerNorm** gives each layer its input at
+# a standard size, which is called *normalising* it. Take the vector 1, 2, 6. Subtract its mean, 3,
+# to get −2, −1, 3. The mean of their squares, the **variance**, is 4.67. Divide by its square root
+# to get −0.93, −0.46, 1.39. (A tiny epsilon is added to the variance, in case it is 0.) Last, each
+# number is multiplied by a learned **gain** and gets a learned bias, so that the model can choose
+# another size if it wants.
+
+# %% tags=["show"]
+from labgpt.model.config import LAYERNORM_EPSILON
+
+# %% [markdown]
 # The version below gives exactly the right numbers. Its author even made it quicker, by keeping the
-# graph small. But it fails a gradient check. Find out why, and mend it.
+# graph small. But it fails a gradient check. Find out why, and mend it. (Our autograd has no
+# `sqrt`, but a square root is a power.)
 #
 # ```python
 # x, ones, zeros = ([Value(n) for n in ns] for ns in ([1.0, 2.0, 6.0], [1.0] * 3, [0.0] * 3))
@@ -550,7 +556,7 @@ batch, same = np.array([ids]), {"expected": both_passes(ids), "tolerance": 1e-4}
 yours = gpulab.bench(both_passes, ids, name="this lesson's GPT")
 arrays = gpulab.bench(on_arrays.backward, batch[:, :-1], batch[:, 1:], name="labgpt, numpy", **same)
 seconds = yours.median / 7 / len(large.made)  # for one token and one weight
-years = seconds * 124e6 * 10e9 / (365 * 86_400)
+years = round(seconds * 124e6 * 10e9 / (365 * 86_400), -3)
 print(f"At your speed, training GPT-2 on ten billion tokens would take {years:,.0f} years.")
 gpulab.ladder([yours, arrays])
 
