@@ -67,22 +67,23 @@ def matmul(
     other_bytes = _BARRIER_BYTES + (0 if accumulates else BLOCK_M * block_n * 2)
     stages = (_HOPPER_SHARED_BYTES - other_bytes) // stage_bytes
     tiles, pairs = ceil_div(M, 2 * BLOCK_M) * ceil_div(N, block_n), multiprocessors() // 2
-    shares = _shares_of_k(tiles, K, pairs) if accumulates else 1
     defines |= {"BLOCK_N": block_n, "STAGES": stages}
     kernel("tensor/matmul_wgmma.cu", "matmul_wgmma", **defines)(
-        2 * min(pairs, tiles * shares),
+        2 * (pairs if accumulates else min(pairs, tiles)),
         384,
         tensor_map(a),
         tensor_map(b),
         *rest,
-        shares,
         shared_bytes=stages * stage_bytes + other_bytes,
     )
 
 
 @functools.cache
 def _shares_of_k(tiles: int, K: int, workers: int) -> int:
-    """A weight's gradient has few tiles and a long K: cut K so that no worker stands idle."""
+    """A weight's gradient has few tiles and a long K: cut K so that no worker stands idle.
+
+    The wgmma kernel's blocks stay, and so can share K out more evenly: see jobs.cuh.
+    """
     steps = ceil_div(K, TILE)
 
     def time(shares: int) -> int:

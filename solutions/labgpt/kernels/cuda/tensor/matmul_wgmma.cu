@@ -3,6 +3,7 @@
 // One thread orders operands by TMA, eight warps multiply by wgmma, and three warps run the
 // epilogue of the tile before. Blocks work in pairs, one above the other, and share their B.
 #include "epilogue.cuh"
+#include "jobs.cuh"
 #include "mma.cuh"
 #include "tma.cuh"
 #include "wgmma.cuh"
@@ -23,25 +24,26 @@ struct Shared {
     Barrier filled[STAGES], emptied[STAGES], staged_filled, staged_emptied;
 };
 
-// All three roles walk the same list of jobs: a tile of the output, and a share of K.
-struct Jobs {
-    int M, N, K, shares;
-    int done = -1, m, n, first_step, steps;
+// This block's half of its pair's jobs. All three roles walk the same list.
+struct Tiles : Jobs<ENDING == ACCUMULATE> {
+    int M, N, rows, columns, done = -1, m, n;
+
+    __device__ Tiles(int M, int N, int K) : M(M), N(N) {
+        rows = (M + PAIR * BLOCK_M - 1) / (PAIR * BLOCK_M), columns = (N + BLOCK_N - 1) / BLOCK_N;
+        tiles = rows * columns, all_steps = (K + TILE - 1) / TILE;
+        workers = gridDim.x / PAIR, rank = blockIdx.x / PAIR;
+    }
 
     __device__ bool next() {
+        if (!Jobs::next()) return false;
         // Going down a band of rows before going across keeps the operands in use within L2.
         constexpr int BAND = 8;
-        int rows = (M + PAIR * BLOCK_M - 1) / (PAIR * BLOCK_M);
-        int columns = (N + BLOCK_N - 1) / BLOCK_N;
-        int job = blockIdx.x / PAIR + ++done * (gridDim.x / PAIR);
-        int share = job / (rows * columns), tile = job % (rows * columns);
         int top = tile / (BAND * columns) * BAND, height = min(BAND, rows - top);
-        int in_band = tile - top * columns, all_steps = (K + TILE - 1) / TILE;
+        int in_band = tile - top * columns;
         m = ((top + in_band % height) * PAIR + blockIdx.x % PAIR) * BLOCK_M;
         n = in_band / height * BLOCK_N;
-        first_step = all_steps * share / shares;
-        steps = all_steps * (share + 1) / shares - first_step;
-        return share < shares;
+        done++;
+        return true;
     }
 };
 
@@ -53,7 +55,7 @@ struct Ring {
     }
 };
 
-__device__ inline void order_operands(Shared& shared, Jobs jobs, const TensorMap& a,
+__device__ inline void order_operands(Shared& shared, Tiles jobs, const TensorMap& a,
                                       const TensorMap& b) {
     for (Ring ring; jobs.next();)
         for (int step = 0; step < jobs.steps; step++, ring.advance()) {
@@ -84,7 +86,7 @@ __device__ inline void stage_square(char* staged, int row, int column, const flo
                  : "memory");
 }
 
-__device__ inline void multiply(Shared& shared, Jobs jobs, int warp, float* out) {
+__device__ inline void multiply(Shared& shared, Tiles jobs, int warp, float* out) {
     int lane = threadIdx.x % WARP;
     float sum[BLOCK_N / 2];
     for (Ring ring; jobs.next();) {
@@ -122,7 +124,7 @@ __device__ inline void multiply(Shared& shared, Jobs jobs, int warp, float* out)
 }
 
 // A warp takes whole rows of the staged tile, a pack a lane, and several rows at once.
-__device__ inline void finish(Shared& shared, Jobs jobs, int warp, void* out, bf16* side,
+__device__ inline void finish(Shared& shared, Tiles jobs, int warp, void* out, bf16* side,
                               float* bias, const unsigned* key) {
     constexpr int AT_ONCE = 11;  // four turns of three warps cover the 128 rows
     int lane = threadIdx.x % WARP;
@@ -153,8 +155,7 @@ __device__ inline void finish(Shared& shared, Jobs jobs, int warp, void* out, bf
 extern "C" __global__ void __cluster_dims__(PAIR, 1, 1)
     __launch_bounds__((MULTIPLIERS + FINISHERS + 1) * WARP, 1)
         matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-                     void* out, bf16* side, float* bias, const unsigned* key, int M, int N, int K,
-                     int shares) {
+                     void* out, bf16* side, float* bias, const unsigned* key, int M, int N, int K) {
     extern __shared__ __align__(1024) char memory[];
     Shared& shared = *(Shared*)memory;
     if (threadIdx.x == 0) {
@@ -170,7 +171,7 @@ extern "C" __global__ void __cluster_dims__(PAIR, 1, 1)
 
     // The shuffle tells the compiler that a whole warp takes the same branch.
     int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
-    Jobs jobs{M, N, K, shares};
+    Tiles jobs(M, N, K);
     if (warp < MULTIPLIERS)
         multiply(shared, jobs, warp, (float*)out);
     else if (warp == MULTIPLIERS + FINISHERS) {
