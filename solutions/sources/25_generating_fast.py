@@ -477,21 +477,25 @@ if timings := gpulab.recorded("25-decoding", measure_decoding):
 #
 # ## Reading the tuned decoder
 #
-# Here is the MLP of one layer, from `kernels/cuda/persistent/decode.cu`. Its barrier is yours, cut into
-# two halves: `arrive` and `wait`. Look at what stands between them.
+# Here is the MLP of one layer, from `kernels/cuda/persistent/decode.cu`. Each `apply` multiplies a
+# matrix by a vector, and hands every output to the small function that follows. Look for the barrier.
 
 # %% tags=["listing"]
 kernel("decode", "persistent/decode.cu:mlp")
 
 # %% [markdown]
-# 1. **The weights set out before the vector exists.** Which weights a warp needs does not depend on the
-#    stage before. So making a `Matvec` starts their loads into registers, and only then does the block
-#    wait. The barrier and the trip to memory now take place at the same time. This is the thing that
-#    ordinary launches cannot do.
-# 2. **Repeating is cheaper than sharing.** Every block works out the LayerNorm for itself. That is the
-#    same small sum a hundred times over, and it saves a barrier.
+# 1. **There is none: the data is its own signal.** Your barrier makes three trips to memory, one after
+#    another: the fence, the counter, and at last the data. Here a value travels in one 32-bit word with
+#    a *stamp*, a number that rises with each layer. A reader looks at the word again and again until the
+#    stamp is the one it expects. The two halves of a word cannot overtake each other, so there is
+#    nothing to fence. `halfway`, `hidden` and `stream` are such **mailboxes**.
+# 2. **The weights set out before the vector exists.** Which weights a block needs does not depend on the
+#    stage before. So `weights` is a ring in shared memory, like the last lesson's, which is being filled
+#    with those of the stages to come. The waiting and the trip to memory now take place at the same time.
 # 3. **Small stages ride on large ones.** GELU and the residual addition are done by the thread that
-#    finishes each output. A layer has five barriers, where yours has eight.
+#    finishes each output. LayerNorm's gain and shift were multiplied into the weights beforehand, and
+#    every block works out the variance for itself, since repeating is cheaper than sharing. A layer has
+#    five stages, where yours has eight.
 # 4. **Half the bytes.** Weights and cache are bf16, and sums are fp32.
 #
 # `attend.cuh` is your exercise 3, and `model/fused/decoder.py` is the launcher. A long prompt goes
@@ -517,10 +521,10 @@ def show_recorded(name):
 show_recorded("decode")
 
 # %% [markdown]
-# On an H100, about two fifths, where your kernels reached a third of the limit for fp32. So most of
-# the gain is from the halved bytes. A model this small has too little to read between one barrier
-# and the next. With 8 billion weights, each stage is tens of times longer, and the same gaps hardly
-# count.
+# On an H100, about four fifths, where your kernels reached a third of the limit for fp32. So the halved
+# bytes bring less than half of the gain, and the rest comes from keeping the memory busy. A model this
+# small needs such care, because it has so little to read in a stage. With 8 billion weights, each stage
+# is tens of times longer, and a barrier between them would hardly count.
 #
 # ## Lesson 11's loop, in one launch
 #
@@ -548,8 +552,9 @@ show_recorded("decode")
 # ## Exercise 6: one barrier a step
 #
 # This version has one hidden unit in each block, and no biases. The frame has the whole step but
-# for the exchange, and it uses the tuned barrier, whose two lines of PTX are your atomic and your
-# loop with their fences built in: `.release` is a fence before, and `.acquire` a fence after.
+# for the exchange, and it uses a tuned barrier in two halves, `arrive` and `wait`. Their two lines of
+# PTX are your atomic and your loop with the fences built in: `.release` is a fence before, and
+# `.acquire` a fence after.
 # `logits` has room for three buffers of `size` floats. This block's part of the logit for row `r`
 # and class `c` is `hidden[r] * w2[c]`.
 #

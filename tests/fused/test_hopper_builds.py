@@ -1,4 +1,4 @@
-"""The simulator cannot run Hopper's kernels, so build each as a training step would."""
+"""The simulator cannot run Hopper's kernels, so build each as training and sampling would."""
 
 import numpy as np
 
@@ -9,16 +9,18 @@ from labgpt.model.config import Config, initial_weights
 from labgpt.model.fused.model import FusedGPT
 
 
-def test_every_hopper_kernel_of_a_training_step_builds(monkeypatch):
+def test_every_hopper_kernel_builds(monkeypatch):
     launched = set()
     monkeypatch.setattr(loading.Kernel, "__call__", lambda kernel, *_, **__: launched.add(kernel))
     monkeypatch.setattr(matmul, "tensor_map", lambda *_: None)
     config = Config(vocab_size=256, context=8, layers=1, heads=3, width=192, dropout=0.1)
     tokens = np.zeros((1, 8), int)
-    FusedGPT(config, initial_weights(config), hopper=True).backward(tokens, tokens)
+    model = FusedGPT(config, initial_weights(config), hopper=True)
+    model.backward(tokens, tokens)
+    model.next_logits(tokens[0, :1])
 
     hoppers = [k for k in launched if "wgmma" in k.file or k.defines.get("HOPPER")]
-    assert len({kernel.file for kernel in hoppers}) == 4
+    assert len({kernel.file for kernel in hoppers}) == 5
     for kernel in hoppers:
         cubin = compile_cuda(loading.source(kernel.file, **kernel.defines), "sm_90a", "cubin")
         assert kernel.name.encode() in cubin

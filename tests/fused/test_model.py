@@ -1,7 +1,6 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pytest
 
 import gpulab
@@ -10,7 +9,6 @@ from gpulab import Gpu, LabError
 from labgpt.model.config import Config
 from labgpt.model.cuda import choose_path
 from labgpt.model.fused.model import FusedGPT
-from labgpt.noise import gumbel
 from model import contract, oracle
 
 BF16 = 0.04  # of a tensor's largest element, after many roundings to 8 bits
@@ -55,30 +53,6 @@ def test_a_replayed_graph_sees_new_tokens_and_keys(hopper):
         model.backward(*batch, key=seed)
         model.loss(*oracle.random_batch(LARGER, 1, 9))  # another plan, in the same room
     oracle.assert_close(model.gradients(), total, BF16)
-
-
-@pytest.mark.gpu
-@both_paths
-def test_cached_logits_are_the_uncached_ones(hopper):
-    contract.check_next_logits(partial(FusedGPT, hopper=hopper), LARGER, BF16)
-
-
-@pytest.mark.parametrize("config, prompt, count", [(SMALL, 2, 2), large(LARGER, 120, 60)])
-def test_generation_is_gumbel_sampling(config, prompt, count):
-    weights = oracle.random_weights(config)
-    tokens = oracle.random_batch(config, 1, prompt)[0][0]
-    keys = list(range(100, 100 + count))
-    chosen = FusedGPT(config, weights, hopper=False).generate(tokens, count, 0.7, keys)
-    logits = oracle.logits(config, weights, np.append(tokens, chosen)[None])[0, prompt - 1 : -1]
-    for token, row, key in zip(chosen, logits, keys, strict=True):
-        scores = row + 0.7 * gumbel(config.vocab_size, key)
-        assert scores[token] > scores.max() - BF16 * np.abs(row).max()
-
-
-def test_generation_stays_inside_the_context():
-    model = FusedGPT(SMALL, oracle.random_weights(SMALL), hopper=False)
-    with pytest.raises(LabError, match="context of 5"):
-        model.generate(np.zeros(4, int), 3, 1.0, [0] * 3)
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ class FusedGPT:
     def _decoder_after(self, tokens: list[int]) -> Decoder:
         """The decoder, with exactly `tokens` in its cache."""
         if self._decoder is None:
-            self._decoder = Decoder(self.config, self.weights(), self._memory)
+            self._decoder = Decoder(self.config, self.weights(), self._memory, self._hopper)
         decoder = self._decoder
         same = [old == new for old, new in zip(decoder.cached, tokens, strict=False)]
         kept = [*same, False].index(False)

@@ -1,76 +1,93 @@
-// A matrix times a vector, shared among all the warps of a grid. Each weight is used once, so the
-// time goes in waiting for it: a warp fetches its weights before the vector even exists.
+// A matrix times a vector, shared among all the warps of a grid: a block has some of the rows, and
+// a warp some of the columns. The tensor cores multiply, since that takes the fewest instructions.
 #pragma once
-#include "../fused/row.cuh"
+#include "conveyor.cuh"
+#include "mailbox.cuh"
 
-#ifndef WARPS
-#define WARPS 16
-#define BLOCKS 132
-#endif
+// The vector is mma's B. For each patch a lane has four of its values: the first half of a pack in
+// B's even columns, and the second half in the odd ones.
+__device__ inline int vector_place(int patch) {
+    int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+    int left = patch / PATCHES * WIDTH + (warp * PATCHES + patch % PATCHES) * 32;
+    return left + lane % 4 * PACK + lane / 4 % 2 * 4;
+}
 
-// WIDTH weights, in the registers of one warp.
-struct Stretch {
-    uint4 bits[PACKS];
-
-    __device__ void fetch(const bf16* from) {
-        // Streaming loads: nobody will want these again before the caches have forgotten them.
-        for_my_packs([&](int p, int column) { bits[p] = __ldcs((const uint4*)(from + column)); });
-    }
-
-    // This lane's share of the product.
-    __device__ float dot(const bf16* vector) const {
-        float sum = 0.0f;
-        for_my_packs([&](int p, int column) {
-            Pack weights = unpack(bits[p]), values = load_pack(vector + column);
-            for (int i = 0; i < PACK; i++) sum += weights[i] * values[i];
-        });
-        return sum;
-    }
-};
-
-// The matrix is (ROWS, PARTS * WIDTH): a row for each output, the other way round from training.
-template <int ROWS, int PARTS = 1>
-struct Matvec {
-    static constexpr int PER_BLOCK = (ROWS + BLOCKS - 1) / BLOCKS, TASKS = PER_BLOCK * PARTS;
-    static constexpr int AHEAD = TASKS <= WARPS ? 1 : TASKS <= 2 * WARPS || PACKS > 3 ? 2 : 4;
-    const bf16* matrix;
-    const float* bias;
-    int first, count, warp = threadIdx.x / WARP;
-    float first_bias = 0.0f;
-    Stretch ahead[AHEAD] = {};
-
-    __device__ Matvec(const bf16* all, const float* bias)
-        : bias(bias), first(blockIdx.x * PER_BLOCK), count(min(PER_BLOCK, ROWS - first)) {
-        matrix = all + size_t(first) * PARTS * WIDTH;
+// A's upper 8 rows are the first halves of the weights' packs, and its lower rows the second halves.
+// So row r's sum is in two parts, and lane 4r has both: one from an even column, one from an odd.
+template <int COUNT>
+__device__ inline float row_sum(const uint4* patches, const uint2 (&x)[COUNT]) {
+    float sum[4] = {};
 #pragma unroll
-        for (int i = 0; i < AHEAD; i++) fetch(i, warp + i * WARPS);
-        if (bias && int(threadIdx.x) < count) first_bias = bias[first + threadIdx.x];
-    }
+    for (int i = 0; i < COUNT; i++) mma(sum, &patches[i].x, &x[i].x);
+    return sum[0] + sum[3];
+}
 
-    __device__ void fetch(int i, int task) {
-        if (task < count * PARTS) ahead[i].fetch(matrix + task * WIDTH);
+// With the vector itself above and ones below, lane 0 gets its sum and its sum of squares.
+template <int COUNT>
+__device__ inline float2 moments_of(const uint2 (&x)[COUNT]) {
+    constexpr unsigned ONES = 0x3F803F80;
+    float sum[4] = {};
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        unsigned a[] = {x[i].x, ONES, x[i].y, ONES};
+        mma(sum, a, &x[i].x);
     }
+    return make_float2(sum[2] + sum[3], sum[0] + __shfl_sync(ALL_LANES, sum[1], 4));
+}
 
-    // Calls finish(row, value) once for each of the block's rows, each in one thread.
+// What LayerNorm multiplies by, from each warp's moments.
+__device__ inline float norm_scale(const float2 (&moments)[WARPS]) {
+    float sum = 0.0f, squares = 0.0f;
+#pragma unroll
+    for (float2 part : moments) sum += part.x, squares += part.y;
+    float mean = sum * (1.0f / WIDTH);
+    return rsqrtf(fmaxf(squares * (1.0f / WIDTH) - mean * mean, 0.0f) + 1e-5f);
+}
+
+// The matrix is (ROWS, PARTS * WIDTH), and comes by conveyor. If NORMED, the input passes through
+// a LayerNorm first, all of which crates.py has folded into the weights but for the scale.
+template <int ROWS, int PARTS, bool NORMED>
+struct Linear {
+    static constexpr int PER_BLOCK = (ROWS + 8 * BLOCKS - 1) / (8 * BLOCKS) * 8;
+    static constexpr int BATCH = PER_BLOCK < 32 / PARTS ? PER_BLOCK : 32 / PARTS;  // rows at once
+    static constexpr bool FULL_BATCHES = ROWS % BATCH == 0 && PER_BLOCK % BATCH == 0;
+
+    float biases[ROWS];
+
+    __device__ static int first() { return blockIdx.x * PER_BLOCK; }
+    __device__ static int end() { return min(first() + PER_BLOCK, ROWS); }
+
+    // Calls finish(row, value) once for each of the block's rows, in a thread of the first warp.
     template <class Finish>
-    __device__ void run(const bf16* vector, float* sums, Finish finish) {
-        for (int done = 0; done < TASKS; done += AHEAD * WARPS)
-#pragma unroll
-            for (int i = 0; i < AHEAD; i++) {
-                int task = done + i * WARPS + warp;
-                if (task >= count * PARTS) break;
-                float sum = ahead[i].dot(vector + task % PARTS * WIDTH);
-                if (TASKS > AHEAD * WARPS) fetch(i, task + AHEAD * WARPS);
-                sum = warp_sum(sum);
-                if (threadIdx.x % WARP == 0) sums[task] = sum;
+    __device__ void apply(Conveyor& weights, Mailbox input, Finish finish) const {
+        __shared__ float sums[WARPS][BATCH];
+        __shared__ float2 moments[WARPS];
+        int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+        uint2 x[PARTS * PATCHES];
+#pragma unroll 1
+        for (int done = 0; done < PER_BLOCK && first() + done < ROWS; done += BATCH) {
+            int top = first() + done, row = top + threadIdx.x;
+            bool finishes = threadIdx.x < BATCH && row < end();
+            float bias = finishes ? biases[row] : 0.0f;
+            uint4 patches[BATCH / 8 * PARTS][PATCHES] = {};
+            weights.take(patches, (FULL_BATCHES ? BATCH : min(BATCH, end() - top + 7)) / 8 * PARTS);
+            if (done == 0) {  // only now, with all else at hand, do we wait for the vector
+                input.collect<PARTS * PATCHES>(x, vector_place);
+                if (NORMED)
+                    if (float2 found = moments_of(x); lane == 0) moments[warp] = found;
             }
-        __syncthreads();
-        for (int row = threadIdx.x; row < count; row += WARPS * WARP) {
-            float value = row == threadIdx.x || !bias ? first_bias : bias[first + row];
-            for (int part = 0; part < PARTS; part++) value += sums[row * PARTS + part];
-            finish(first + row, value);
+#pragma unroll
+            for (int down = 0; down < BATCH; down += 8)
+                if (float sum = row_sum(patches[down / 8 * PARTS], x); lane % 4 == 0)
+                    sums[warp][down + lane / 4] = sum;
+            sync_workers();
+            if (finishes) {
+                float sum = 0.0f;
+#pragma unroll
+                for (int other = 0; other < WARPS; other++) sum += sums[other][threadIdx.x];
+                finish(row, (NORMED ? sum * norm_scale(moments) : sum) + bias);
+            }
+            sync_workers();
         }
     }
 };
-
-__device__ inline bf16 to_bf16(float value) { return bf16(pack_pair(value, 0.0f)); }

@@ -72,3 +72,12 @@ __device__ inline void load_box_for_both(char* to, const TensorMap& map, int row
                  "h"((unsigned short)0b11)
                  : "memory");
 }
+
+// A plain run of bytes needs no map. Nobody will want these again soon, so L2 may drop them first.
+__device__ inline void load_bytes_once(void* to, const void* from, int bytes, Barrier& landed) {
+    asm volatile("{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once, 1.0;"
+                 "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1], %2, [%3], once; }" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(&landed))
+                 : "memory");
+}
