@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib.util import find_spec
 
 from gpulab import corpora, exercises
@@ -14,6 +15,7 @@ from gpulab.classroom.answers import reference_for
 from gpulab.classroom.syllabus import Lesson
 from gpulab.device import gpu
 from gpulab.errors import LabError
+from gpulab.files import cache_folder
 
 LARGE = ("tinystories-full", "enron")  # 2.7 GB, and no lesson needs them
 
@@ -35,7 +37,7 @@ def prefetch(everything: bool = False, data_only: bool = False) -> int:
 def downloads(everything: bool) -> Iterator[tuple[str, Callable[[], object]]]:
     for name in corpora.DOWNLOADS:
         if everything or name not in LARGE:
-            yield f"The {name} corpus", functools.partial(corpora.fetch, name)
+            yield f"The {name} corpus", functools.partial(_fetch_for_all, name)
     # Using them is the one sure way to fetch just the files that the lessons will ask for.
     sample = ("sample", "gpt2", "--prompt", "A", "--tokens", "1", "--level", "numpy")
     yield "GPT-2's vocabulary and weights", functools.partial(_python, "-m", "labgpt", *sample)
@@ -50,6 +52,14 @@ def warm_ups() -> Iterator[tuple[str, Callable[[], object]]]:
             yield f"The kernels of lesson {lesson}", functools.partial(_check_references, lesson)
     for level in ("numba", "cuda") if gpu() else ():
         yield f"The {level} level's kernels", functools.partial(_train_one_step, level)
+
+
+def _fetch_for_all(name: str) -> None:
+    """pooch leaves a download readable by its owner alone, and a class shares one cache."""
+    file = corpora.fetch(name).resolve()
+    if file.is_relative_to(cache_folder().resolve()):
+        with suppress(PermissionError):  # another user's file, or a stick that keeps no modes
+            file.chmod(file.parent.stat().st_mode & 0o644)
 
 
 def _check_references(lesson: Lesson) -> None:

@@ -66,18 +66,31 @@ def test_progress_follows_the_saved_notebooks(work, monkeypatch):
     assert not answers["python.train"].__module__.startswith("labgpt")
 
 
-def test_prefetch_goes_on_after_a_failure(monkeypatch, capsys):
+def test_prefetch_goes_on_after_a_failure(monkeypatch, capsys, tmp_path):
     done = []
 
     def fetch(name):
         if name == "shakespeare":
             raise gpulab.LabError("Offline.")
         done.append(name)
+        return tmp_path / name
 
     monkeypatch.setattr(prefetching.corpora, "fetch", fetch)
     monkeypatch.setattr(prefetching, "_python", lambda *words: done.append(words[3]))
     assert cli.main(["prefetch", "--data-only"]) == 1
     assert done == ["tinystories", "gpt2"] and "Failed: Offline." in capsys.readouterr().out
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="files there inherit their folder's rights")
+def test_a_prefetched_corpus_is_as_readable_as_its_folder(monkeypatch, tmp_path):
+    download = tmp_path / "corpus.txt"
+    download.touch(0o600)  # as pooch leaves it
+    tmp_path.chmod(0o755)
+    monkeypatch.setenv("GPULAB_CACHE", str(tmp_path))
+    monkeypatch.setattr(prefetching.corpora, "fetch", lambda name: download)
+    monkeypatch.setattr(prefetching, "_python", lambda *words: None)
+    assert cli.main(["prefetch", "--data-only"]) == 0
+    assert download.stat().st_mode & 0o777 == 0o644
 
 
 def test_the_handout_has_no_solved_lesson_and_works(tmp_path, capsys):
