@@ -1,6 +1,7 @@
 """Runs a kernel's PTX on the CPU, and explains its faults. docs/simulator.md is the manual."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from gpulab.launching import Dims
 from gpulab.sim.arguments import name_arguments, place_arguments, place_variables
 from gpulab.sim.counting import Counts
 from gpulab.sim.faults import Fault, FaultLog, KernelFault, TooLarge, Unsupported
-from gpulab.sim.frontend import build
+from gpulab.sim.frontend import Build, build, marked
 from gpulab.sim.geometry import Geometry
+from gpulab.sim.leaving import ExitWatcher
 from gpulab.sim.memory import Memory
 from gpulab.sim.program import Program, load
 from gpulab.sim.races import find_races
@@ -52,22 +54,35 @@ def simulate(
     _require_room(program)
     arguments = name_arguments(built, program, args)
 
-    def run(suspects: Suspects) -> tuple[Trace, FaultLog, Callable[[], None]]:
+    def run(
+        suspects: Suspects, program: Program = program, kind: type[Scheduler] = Scheduler
+    ) -> tuple[Trace, FaultLog, Callable[[], None]]:
         trace = Trace(min(geometry.blocks, _BATCH_THREADS // geometry.stride))
         memory = Memory(geometry, trace, FaultLog(), suspects)
         place_variables(memory, program, shared_bytes)
         write_back = place_arguments(memory, program, arguments)
         with np.errstate(all="ignore"):  # a GPU overflows and divides by zero in silence
-            _run_batches(program, memory, shared_bytes, most_steps)
+            _run_batches(kind, program, memory, shared_bytes, most_steps)
         return trace, memory.faults, write_back
 
     trace, faults, write_back = run({})
     if all(fault.kind != "timeout" for fault in faults.all()):  # its trace would be huge
         find_races(trace, geometry, faults, lambda suspects: run(suspects)[0])
+        if trace.some_were_gone:
+            _judge_exits(built, faults, lambda again: run({}, again, ExitWatcher)[1])
     write_back()
     print("".join(trace.printed), end="")
     parameters = list(dict.fromkeys(name for name, _ in arguments))
     return Simulation(program, parameters, faults.all(), geometry, trace)
+
+
+def _judge_exits(built: Build, faults: FaultLog, run: Callable[[Program], FaultLog]) -> None:
+    """Optimised code cannot tell a skipped barrier from an early return. The marked build can."""
+    with suppress(LabError):  # unoptimised, it may need what we lack: the first verdict stands
+        if again := marked(built):
+            found = run(load(again)).all()
+            if all(fault.kind != "timeout" for fault in found):
+                faults.revise("divergent_barrier", found)
 
 
 def _require_room(program: Program) -> None:
@@ -80,20 +95,22 @@ def _require_room(program: Program) -> None:
             )
 
 
-def _run_batches(program: Program, memory: Memory, shared_bytes: int, most_steps: int) -> None:
+def _run_batches(
+    kind: type[Scheduler], program: Program, memory: Memory, shared_bytes: int, most_steps: int
+) -> None:
     geometry, trace = memory.geometry, memory.trace
-    work = 0
+    work, steps = 0, kind.ALLOWANCE * most_steps
     for first in range(0, geometry.blocks, trace.batch_blocks):
         blocks = min(trace.batch_blocks, geometry.blocks - first)
         memory.start_batch(blocks)
         threads = Threads(memory, first, blocks, shared_bytes)
-        scheduler = Scheduler(program, threads, memory.faults)
+        scheduler = kind(program, threads, memory.faults)
         # A batch that takes more than its share of the budget shows early that the rest won't fit.
-        share = MOST_WORK * (first + blocks) // geometry.blocks - work
+        share = kind.ALLOWANCE * MOST_WORK * (first + blocks) // geometry.blocks - work
         try:
-            scheduler.run(most_steps, share)
+            scheduler.run(steps, share)
         except OutOfBudget:
-            if scheduler.work > share and geometry.blocks > blocks:
+            if scheduler.work > share and geometry.blocks > 1 and scheduler.one_block_ends(steps):
                 raise _too_large(geometry, min(geometry.blocks // 4, trace.batch_blocks)) from None
             memory.faults.add(_timeout(scheduler))
             return

@@ -19,6 +19,8 @@ from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.lowering import CUDALower
 from numba.cuda.np import arrayobj
 
+from gpulab.compat import declared_signatures
+
 # Device functions with our comments in them are kept apart from those that a GPU will run.
 _overloads: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
@@ -28,13 +30,27 @@ class _CallAttributes(ir.instructions.CallInstrAttributes):
 
 
 @contextmanager
-def annotating() -> Iterator[None]:
+def annotating(for_once: bool = False) -> Iterator[None]:
+    """With `for_once`, device functions are compiled afresh, and are not kept."""
     statements: list[Any] = []  # of Numba's IR: the last is being compiled
     set_apart: set[Any] = set()
+    own_places: dict[Any, Any] = {}
 
     def lower_statement(original: Any, lower: Any, statement: Any) -> None:
+        # What Numba inlined from another file would pass for a line of this one: name its call.
+        if statement.loc.filename == lower.func_ir.loc.filename:
+            own_places[lower] = lower.loc
+        lower.loc = own_places.get(lower, lower.loc)
         statements.append(statement)
-        original(lower, statement)
+        try:
+            original(lower, statement)
+        except AssertionError as error:
+            if not str(error).startswith("Storing"):
+                raise
+            raise TypeError(
+                f"`{_name(statement.target)}` changes its type here, which Numba cannot compile. "
+                "To keep an integer an integer, divide it with `//`."
+            ) from error
         statements.pop()
 
     def name_array(original: Any, context: Any, builder: Any, **options: Any) -> Any:
@@ -57,23 +73,28 @@ def annotating() -> Iterator[None]:
         return original(context, builder, *args, **options)
 
     def type_call(original: Any, function: Any, *args: Any) -> Any:
-        if function._can_compile and function not in set_apart:
+        if function not in set_apart:
             set_apart.add(function)
-            own = _overloads.setdefault(function, {})
+            declared = declared_signatures(function)
+            own = {} if for_once else _overloads.setdefault(function, {})
             stack.enter_context(mock.patch.object(function, "overloads", own))
             stack.enter_context(mock.patch.dict(function.targetoptions, lineinfo=True))
+            stack.callback(setattr, function, "_can_compile", function._can_compile)
+            function._can_compile = not declared
+            for argument_types, result_type in declared:
+                function.compile_device(argument_types, result_type)
         return original(function, *args)
 
     with ExitStack() as stack:
-        stack.enter_context(_wrapping(CUDALower, "lower_inst", lower_statement))
-        stack.enter_context(_wrapping(cudaimpl, "_generic_array", name_array))
-        stack.enter_context(_wrapping(arrayobj, "basic_indexing", index))
-        stack.enter_context(_wrapping(cgutils, "get_item_pointer", point_at))
-        stack.enter_context(_wrapping(CUDADispatcher, "get_call_template", type_call))
+        stack.enter_context(wrapping(CUDALower, "lower_inst", lower_statement))
+        stack.enter_context(wrapping(cudaimpl, "_generic_array", name_array))
+        stack.enter_context(wrapping(arrayobj, "basic_indexing", index))
+        stack.enter_context(wrapping(cgutils, "get_item_pointer", point_at))
+        stack.enter_context(wrapping(CUDADispatcher, "get_call_template", type_call))
         yield
 
 
-def _wrapping(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
+def wrapping(owner: Any, name: str, wrapper: Callable[..., Any]) -> Any:
     original = getattr(owner, name)
     return mock.patch.object(owner, name, lambda *args, **kw: wrapper(original, *args, **kw))
 

@@ -30,6 +30,9 @@ def name_arguments(build: Build, program: Program, args: Sequence[Any]) -> list[
     require_count(build.name, names, args)
     named = list(map(Argument, names, args))
     if build.language == "numba":
+        for place, dtype in enumerate(build.c_types):
+            if dtype:  # as Numba converts a number to the type in the kernel's signature
+                named[place] = Argument(names[place], np.asarray(args[place]).astype(dtype)[()])
         return [Argument(name, part) for name, arg in named for part in numba_parameters(arg)]
     if names is build.parameters:
         for c_type, argument in zip(build.c_types, named, strict=True):
@@ -70,7 +73,7 @@ def _view(program: Program, variable: Variable, size: int) -> View:
     # The compiler breaks up an array whose indices are all constant: `a[3]` becomes `a_$_3`.
     if piece := re.search(r"_\$_(\d+)$", variable.name):
         return View(name, -int(piece[1]) * size)
-    if variable.space != "shared" or name not in program.layouts:
+    if variable.space not in ("shared", "const") or name not in program.layouts:
         return View(name)
     itemsize, *axes = program.layouts[name]
     return View(name, 0, itemsize, (size // (itemsize * math.prod(axes)), *axes))

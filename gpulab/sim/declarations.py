@@ -1,4 +1,4 @@
-"""How the learner declared each shared array, so that a fault can say `tile[3, 0]`.
+"""How the learner declared each shared or constant array, so that a fault can say `tile[3, 0]`.
 
 PTX knows only an array's bytes. A *layout* is the size of an element, and then the length of each
 axis but the first. A declaration that is too clever to read gets none, or one without its axes.
@@ -23,7 +23,9 @@ _TYPES = {
 }
 _SIZES = {name: size for size, names in _TYPES.items() for name in names.split()}
 _QUALIFIERS = re.compile(r"\b(?:__align__|alignas)\(.*?\)|\bvolatile\b|\b(?:un)?signed(?= +char)")
-_DECLARATION = re.compile(r"__shared__\s+(?:unsigned\s+(?=int\b|short\b))?(\w+)\s+([^;]*);")
+_DECLARATION = re.compile(
+    r"__(?:shared|constant)__\s+(?:unsigned\s+(?=int\b|short\b))?(\w+)\s+([^;]*);"
+)
 _CONSTANT = re.compile(r"#define +(\w+) +(\d+)\s*$|\b([A-Z]\w*) *= *(\d+) *[,;]", re.MULTILINE)
 
 

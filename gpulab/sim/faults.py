@@ -50,8 +50,8 @@ class Unsupported(LabError):
     """The kernel uses something that only a real GPU can run."""
 
     def __init__(self, what: str, site: Site) -> None:
-        super().__init__(f"The simulator cannot run {what} ({site}): this kernel needs a GPU.")
-        self.what = f"{what} ({site})"
+        self.what = f"{what} ({site})" if site.line else what
+        super().__init__(f"The simulator cannot run {self.what}: this kernel needs a GPU.")
 
 
 class TooLarge(LabError):
@@ -66,6 +66,14 @@ class FaultLog:
 
     def add(self, fault: Fault) -> None:
         self._first.setdefault((fault.kind, fault.array, *sorted(fault.sites)), fault)
+
+    def revise(self, kind: Kind, found: Sequence[Fault]) -> None:
+        """Take the faults of one kind from `found`, in place of our own."""
+        places = [fault.sites for fault in found if fault.kind == kind]
+        self._first = {k: f for k, f in self._first.items() if f.kind != kind or f.sites in places}
+        for fault in found:
+            if fault.kind == kind:
+                self.add(fault)
 
     def __bool__(self) -> bool:
         return bool(self._first)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from gpulab import compiling
+from gpulab.compat import declared_signatures
 
 _LIBRARIES = ("numba", "numba_cuda", "numpy", "math", "cmath", "operator")
 
@@ -37,7 +38,10 @@ def _toolchain() -> tuple[object, ...]:
     import numba
     import numba_cuda
 
-    ours = Path(compiling.__file__), Path(__file__).with_name("annotating.py")
+    ours = (
+        Path(compiling.__file__),
+        *map(Path(__file__).with_name, ("annotating.py", "marking.py", "numba_ptx.py")),
+    )
     versions = [library.__version__ for library in (numba, numba_cuda, np)]
     return sys.version, versions, compiling.nvrtc_version(), [file.read_bytes() for file in ours]
 
@@ -51,9 +55,8 @@ def _of(value: Any, names: tuple[str, ...]) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return str(value.dtype), value.shape, value.strides, value.tobytes()
     if hasattr(value, "py_func") and hasattr(value, "targetoptions"):
-        if not value._can_compile:  # it has signatures of its own
-            raise _Unknown
-        return repr(value.targetoptions), _of_function(value.py_func)
+        options = value.targetoptions, declared_signatures(value)
+        return repr(options), _of_function(value.py_func)
     if isinstance(value, ModuleType):
         if value.__name__.partition(".")[0] in _LIBRARIES:
             return value.__name__

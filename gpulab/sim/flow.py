@@ -6,12 +6,33 @@ piece. A compiler promises neither, so we sort its basic blocks.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpulab.sim.faults import Site
 from gpulab.sim.syntax import Instruction, Label, Symbol
 
 EXITS = ("ret", "exit")
-_WORK = ("st", "atom", "red", "cp", "bar", "barrier", "shfl", "vote", "wmma", "mma", "call")
+_WORK = (
+    "st",
+    "atom",
+    "red",
+    "cp",
+    "bar",
+    "barrier",
+    "shfl",
+    "vote",
+    "match",
+    "redux",
+    "ldmatrix",
+    "wmma",
+    "mma",
+    "call",
+)
+
+
+class Detour(NamedTuple):
+    end: int  # where the ways meet again
+    code: list[Instruction]  # of all the ways there
 
 
 @dataclass(frozen=True)
@@ -26,12 +47,58 @@ class Layout:
 
         What the compiler merged from several lines may have been an early return's own work.
         """
-        start = next(n for n, block in enumerate(self.blocks) if position in block)
+        start = self._block_of(position)
         after = set(range(position + 1, self.blocks[start].stop))
         for candidate in self._reach(start, avoiding=-1) - {start}:
             if all(self.successors[n] for n in self._reach(start, avoiding=candidate)):
                 after.update(self.blocks[candidate])
         return frozenset(p for p in after if self.code[p].name in _WORK and not self.code[p].merged)
+
+    def beyond(self, position: int) -> frozenset[int]:
+        """What can follow `position` in this turn of each loop around it, or after that loop."""
+        start = self._block_of(position)
+        ahead = {start}
+        for n in range(start, len(self.blocks)):
+            for target in self.successors[n] if n in ahead else ():
+                if target > n:
+                    ahead.add(target)
+                else:  # back to the head of a loop: go on by any way out of it
+                    end = max(m for m, onward in enumerate(self.successors) if target in onward)
+                    ahead.update(
+                        m for ms in self.successors[target : end + 1] for m in ms if m > end
+                    )
+        return frozenset(p for n in ahead for p in self.blocks[n] if p > position)
+
+    def on_the_way_to_the_end(self, position: int) -> frozenset[int]:
+        """The part of `beyond` from which a thread can get to the end without a `leave`."""
+        backward: list[list[int]] = [[] for _ in self.blocks]
+        for n, targets in enumerate(self.successors):
+            for target in targets:
+                backward[target].append(n)
+        names = [{self.code[p].name for p in block} for block in self.blocks]
+        staying = {n for n, found in enumerate(names) if "leave" not in found}
+        ends = [n for n in staying if "ret" in names[n]]
+        leading = {n for end in ends for n in _reach(end, backward, staying)}
+        return self.beyond(position) & {p for n in leading for p in self.blocks[n]}
+
+    def detour(self, position: int) -> Detour | None:
+        """If the guard at `position` only decides what some registers will hold."""
+        if (op := self.code[position]).name != "bra":
+            return None if op.name in (*_WORK, *EXITS) else Detour(position + 1, [op])
+        between: list[Instruction] = []
+        ahead = set(self.successors[n := self._block_of(position)])
+        while min(ahead) > n:  # so not round a loop
+            n = min(ahead)
+            if len(ahead) == 1:
+                return Detour(self.blocks[n].start, between)
+            between += [self.code[p] for p in self.blocks[n]]
+            if any(op.name in (*_WORK, *EXITS) for op in between):
+                break
+            ahead = ahead - {n} | set(self.successors[n])
+        return None
+
+    def _block_of(self, position: int) -> int:
+        return next(n for n, block in enumerate(self.blocks) if position in block)
 
     def _reach(self, start: int, avoiding: int) -> set[int]:
         return _reach(start, self.successors, set(range(len(self.blocks))) - {avoiding})

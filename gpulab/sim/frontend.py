@@ -6,31 +6,31 @@ import linecache
 import re
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpulab.compat import declared_signatures
 from gpulab.compiling import (
     CompileError,
     assemble_ptx,
     capability_of,
     compile_cuda,
-    compile_numba,
     forced_arch,
-    kept_on_disk,
 )
 from gpulab.errors import LabError
 from gpulab.launching import PtxKernel, is_numba_kernel, numba_types
 from gpulab.sim.declarations import Layouts, cuda_layouts, numba_layouts
-from gpulab.sim.fingerprints import fingerprint
+from gpulab.sim.marking import LEAVE, mark_cuda, may_leave
+from gpulab.sim.numba_ptx import numba_ptx
+from gpulab.sim.signatures import choose_signature, number_dtype
 
 ARCH = "sm_80"  # the first with bf16 and cp.async
 
 _NEEDS = re.compile(r"^// Needs (sm_\d+a?)", re.MULTILINE)
-_C_RETURN = re.compile(r'__global__.*\breturn\b|\breturn\s*;|\bexit\b|#\s*include\s*"', re.DOTALL)
+_MEETING = re.compile(r"\b(bar|barrier|shfl|vote|match|redux)\.")
 _numba_builds: weakref.WeakKeyDictionary[Any, dict[Any, "Build"]] = weakref.WeakKeyDictionary()
 
 
@@ -42,12 +42,15 @@ class Build:
     name: str
     ptx: str
     parameters: list[str] = field(default_factory=list)  # empty if only the PTX can tell
-    c_types: list[str] = field(default_factory=list)
+    c_types: list[str] = field(default_factory=list)  # for Numba, the dtypes of declared numbers
     # What a fault calls each of the learner's files, by its name in the PTX: "" for the kernel's.
     files: dict[str, str] = field(default_factory=dict)
     lines: dict[str, str] = field(default_factory=dict)  # the source, under "file:number"
     layouts: Layouts = field(default_factory=dict)  # of the shared arrays
-    may_return: bool = True  # false if the source has no way to leave the kernel early
+    # What `marked` needs. C++ is compiled only then, but Numba's compiler needs the live function.
+    marked_ptx: str = ""
+    source: str = ""
+    options: list[str] = field(default_factory=list)
 
     def __hash__(self) -> int:
         return hash((self.name, self.ptx))
@@ -59,7 +62,8 @@ def build(kernel: Any, args: Sequence[Any] = (), arch: str | None = None) -> Bui
         return kernel
     arch = arch or forced_arch()
     if is_numba_kernel(kernel):
-        key = (signature(args), arch, repr(kernel.targetoptions.get("fastmath")))
+        options = kernel.targetoptions.get("fastmath"), declared_signatures(kernel)
+        key = (signature(args), arch, repr(options))
         builds = _numba_builds.setdefault(kernel.py_func, {})
         if key not in builds:
             builds[key] = _numba_build(kernel, args, arch or ARCH)
@@ -71,6 +75,29 @@ def build(kernel: Any, args: Sequence[Any] = (), arch: str | None = None) -> Bui
     if isinstance(kernel, PtxKernel):
         return _ptx_build(kernel.code, kernel.name, arch)
     return _cuda_build(kernel.code, kernel.name, tuple(kernel.options), arch)
+
+
+def marked(built: Build) -> Build | None:
+    """The build that marking.py describes, if the source is there to make it from."""
+    ptx = built.marked_ptx
+    # A `return` in a header would go unmarked.
+    if built.source and not re.search(r'#\s*include\s*"(?!cuda|mma|coop)', built.source):
+        ptx = built.ptx
+        if (code := mark_cuda(built.source)) != built.source:
+            arch = re.findall(r"\.target\s+(\w+)", ptx)[0]
+            ptx = compile_cuda(code, arch, "ptx", ("-G", *built.options)).decode()
+            # Cooperative groups work out an address from these, which the optimiser saw unused.
+            ptx = re.sub(r"%reserved_smem_offset_\w+", "0", ptx)
+    if not ptx:
+        return None
+    names = {Path(path).name: file for path, file in built.files.items()}
+    files = {path: names[Path(path).name] for path in _paths(ptx) if Path(path).name in names}
+    return replace(built, ptx=_uncommented(ptx), files=files)
+
+
+def _uncommented(ptx: str) -> str:
+    """Our own instructions get past the compiler as comments."""
+    return ptx.replace("// index '", "index '").replace(LEAVE, "leave;")
 
 
 def signature(value: Any) -> str:
@@ -109,7 +136,7 @@ def _cuda_build(code: str, name: str, options: tuple[str, ...], arch: str | None
     declared = _c_parameters(bare, name)
     c_types, names = [c_type for c_type, _ in declared], [name for _, name in declared]
     built = Build("cuda", name, ptx, names, c_types, files, _numbered(code), cuda_layouts(bare))
-    built.may_return = bool(_C_RETURN.search(bare))
+    built.source, built.options = code, list(options)
     return built
 
 
@@ -160,25 +187,16 @@ def _c_parameters(code: str, name: str) -> list[tuple[str, str]]:
     return [(match[1] + "*" * bool(match[3]), match[2]) for match in found if match]
 
 
-def _numba_ptx(kernel: Any, types: tuple[Any, ...], arch: str) -> str:
-    def compile_afresh() -> bytes:
-        return compile_numba(kernel, types, capability_of(arch), lineinfo=True).encode()
-
-    if (known := fingerprint(kernel)) is None:
-        return compile_afresh().decode()
-    return kept_on_disk((known, types, arch), "ptx", compile_afresh).decode()
-
-
 def _numba_build(kernel: Any, args: Sequence[Any], arch: str) -> Build:
     function = kernel.py_func
     names = list(inspect.signature(function).parameters)
     require_count(function.__name__, names, args)
-    ptx = _numba_ptx(kernel, numba_types(args), arch)
-    built = Build("numba", function.__name__, ptx.replace("// index '", "index '"), names)
-    built.layouts = numba_layouts(ptx)
-    with suppress(OSError):  # typed at a prompt, a function has no source
-        text = re.sub(r"#.*", "", inspect.getsource(function))
-        built.may_return = bool(re.search(r"\b(return|raise|assert)\b", text))
+    types = numba_types(args)
+    if declared := declared_signatures(kernel):
+        types = choose_signature(function.__name__, names, types, [each for each, _ in declared])
+    ptx = numba_ptx(kernel, types, arch)
+    built = Build("numba", function.__name__, _uncommented(ptx), names, layouts=numba_layouts(ptx))
+    built.c_types = list(map(number_dtype, types)) if declared else []
     home = function.__code__.co_filename
     for number, path in re.findall(r'\.file\s+(\d+)\s+"(.*?)"', ptx):
         file, source = Path(path).name, path
@@ -191,6 +209,8 @@ def _numba_build(kernel: Any, args: Sequence[Any], arch: str) -> Build:
             file = "another cell" + f" ({taken + 1})" * bool(taken)
             source = str(Path(home).with_name(Path(path).name))  # the folder changes at a restart
         built.files[path] = file
-        for line in set(re.findall(rf"\.loc\s+{number}\s+(\d+)", ptx)):
-            built.lines[f"{file}:{line}"] = linecache.getline(source, int(line))
+        lines = set(map(int, re.findall(rf"\.loc\s+{number}\s+([1-9]\d*)", ptx)))
+        built.lines |= {f"{file}:{line}": linecache.getline(source, line) for line in lines}
+    if _MEETING.search(ptx) and (leaves_early := may_leave(function)) is not None:
+        built.marked_ptx = numba_ptx(kernel, types, arch, marks=True) if leaves_early else ptx
     return built

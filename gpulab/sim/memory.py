@@ -109,6 +109,13 @@ class Memory:
                 odd = offsets % width != 0
                 self._report("misaligned", t, region, rows, odd, offsets, itemsize, width, "read")
 
+    def require_space(self, t: "Threads", address: int, space: str) -> None:
+        region = self.regions.get(_base_of(address))
+        if region and {region.space, space} == {"global", "shared"}:
+            array = region.views[0].name
+            deed = f"looks for {array} in {space} memory, but it is in {region.space} memory"
+            self.report("out_of_bounds", t.site, t.launch_ids, deed, array)
+
     def resolve(
         self,
         t: "Threads",
@@ -177,6 +184,10 @@ class Memory:
                     )
                 )
             yield region, rows, cells
+
+    def space_at(self, address: int) -> str | None:
+        region = self.regions.get(_base_of(address))
+        return region.space if region else None
 
     def peek(self, address: int, thread: int) -> bytes:
         """Unchecked, for printf: the bytes from `address` on, as `thread` of the batch sees."""

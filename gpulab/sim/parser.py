@@ -1,5 +1,7 @@
 """PTX text to functions, variables and instructions."""
 
+import ast
+import operator
 import re
 from collections import ChainMap
 from collections.abc import Callable
@@ -44,6 +46,17 @@ _HEADER = re.compile(r"\.(entry|func)\s*(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\)
 _DECLARATION = re.compile(r"((?:\s*\.[\w:]+(?:\s+\d+)?)+)\s*([^=]*)(?:=(.*))?", re.DOTALL)
 _INSTRUCTION = re.compile(r"(?:@(!?[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.DOTALL)
 _TOKEN = re.compile(r"[\[\]{}(),|+]|[^\s\[\]{}(),|+]+(?:(?<=\d[eE])\+\d+)?")
+_SUM = re.compile(r"(?<=[,+])(?:0[xX][\da-fA-F]+|[-+*/<>&|()\s\d])+(?=[,\]}]|$)")
+_ARITHMETIC: dict[type, Callable[[int, int], float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+}
 _SPACES = ("reg", "global", "const", "shared", "local", "param")
 
 
@@ -147,16 +160,16 @@ class _Parser:
             if series := re.search(r"<(\d+)>", entry):
                 variables += [Variable(f"{name}{i}", space, type, 0) for i in range(int(series[1]))]
                 continue
-            initial = self._initial_bytes(declaration[3] or "", type)
+            initial = self._initial_bytes(name, declaration[3] or "", type)
             lengths = re.findall(r"\[(\d*)\]", entry)
             size = max(BITS[type] // 8, 1) * int(np.prod([int(n or 0) for n in lengths]))
             variables.append(Variable(name, space, type, size or len(initial) or None, initial))
         return variables
 
-    def _initial_bytes(self, text: str, type: str) -> bytes:
+    def _initial_bytes(self, name: str, text: str, type: str) -> bytes:
         numbers = [_number(word) for word in re.findall(r"[^\s{},]+", text)]
         if None in numbers:
-            raise Unsupported("a variable that starts out holding an address", self.site)
+            raise Unsupported(f"`{name}`, which starts out holding an address", self.site)
         return b"".join(bits_of(n, type).tobytes() for n in numbers if n)
 
 
@@ -180,9 +193,32 @@ def _read_instruction(text: str, blank: Instruction, scope: ChainMap[str, Operan
     name, *modifiers = parts[2].split(".")
     guard = _word(parts[1], scope) if parts[1] else None
     assert guard is None or isinstance(guard, Register)
-    tokens = _TOKEN.findall(parts[3])[::-1]
+    if indexed := re.search(r"[\w$%]+\[.*?\]", parts[3]):
+        raise Unsupported(f"`{indexed[0]}`, which is not of the form [address + bytes]", blank.site)
+    tokens = _TOKEN.findall(_SUM.sub(lambda found: _folded(found[0], blank.site), parts[3]))[::-1]
     operands = _operands(tokens, scope)
     return Instruction(name, tuple(modifiers), operands, blank.site, guard, blank.merged)
+
+
+def _folded(expression: str, site: Site) -> str:
+    """Handwritten PTX may leave `4 * 32` for the assembler to work out."""
+
+    def value(node: ast.expr) -> int:
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.UnaryOp(ast.USub(), inner):
+                return -value(inner)
+            case ast.BinOp(left, sign, right):
+                return int(_ARITHMETIC[type(sign)](value(left), value(right)))
+        raise KeyError
+
+    if not re.search(r"\w[\s)]*[-+*/<>&|]", expression):
+        return expression
+    try:
+        return str(value(ast.parse(expression.strip(), mode="eval").body))
+    except (SyntaxError, KeyError):
+        raise Unsupported(f"`{expression.strip()}`", site) from None
 
 
 def _operands(tokens: list[str], scope: ChainMap[str, Operand]) -> tuple[Operand, ...]:

@@ -26,10 +26,12 @@ class Program:
     names: dict[str, str]  # what the learner calls each variable
     lines: dict[str, str]  # the source, under "file:number"
     layouts: Layouts
-    may_return: bool
 
     def __post_init__(self) -> None:
         self.unavoidable_after = functools.cache(self.layout.unavoidable_after)
+        self.detour = functools.cache(self.layout.detour)
+        self.beyond = functools.cache(self.layout.beyond)
+        self.on_the_way_to_the_end = functools.cache(self.layout.on_the_way_to_the_end)
 
     @functools.cached_property
     def polling_branches(self) -> frozenset[int]:
@@ -73,7 +75,6 @@ def load(build: Build) -> Program:
         names,
         build.lines,
         build.layouts,
-        build.may_return,
     )
 
 

@@ -53,7 +53,7 @@ def find_races(
     suspects: Suspects = {}
     for accesses in groups.values():
         uses = {access.use for access in accesses}
-        if "write" in uses or {"read", "atomic"} <= uses:
+        if "write" in uses or {"read", "atomic"} <= uses or any(a.block_only for a in accesses):
             search = _Search(accesses, trace, geometry)
             if (touches := search.contested()) and len(pairs := search.racing(touches)):
                 findings.append((search, touches, pairs))
@@ -79,6 +79,14 @@ class _Search:
         """Pairs of rows of `touches`: the earlier and the later."""
         found = [np.empty((0, 2), int)]
         for pair in _rivals(touches):
+            found.append(np.stack(pair, axis=1)[self._unordered(touches, *pair)])
+        if (block_only := np.array([a.block_only for a in self.accesses])[touches.access]).any():
+            later = 1 + np.flatnonzero(
+                (np.diff(touches.cell) == 0)
+                & (np.diff(touches.thread // self.geometry.stride) != 0)
+                & (block_only[:-1] | block_only[1:])
+            )
+            pair = later - 1, later
             found.append(np.stack(pair, axis=1)[self._unordered(touches, *pair)])
         return np.concatenate(found)
 
@@ -177,7 +185,9 @@ class _Search:
         offset = int(touches.cell[earlier]) % self.cells_in_copy * self.grain
         array, index, element = self.region.locate(offset, one.itemsize)
         stride = self.geometry.stride
-        if a // stride != b // stride:
+        if a // stride != b // stride and (one.block_only or other.block_only):
+            why = "An atomic whose scope is one block does not hold against another"
+        elif a // stride != b // stride:
             why = "Blocks run in any order, and no barrier joins them"
         elif one.time == other.time:
             why = "Only one of the values will be kept"

@@ -4,6 +4,7 @@ Threads at the same instruction run it together, across warps and blocks, and th
 behind goes first. That is one of the orders a GPU might take; races.py answers for the others.
 """
 
+import sys
 from collections import Counter
 
 import numpy as np
@@ -28,6 +29,8 @@ class OutOfBudget(Exception):
 
 
 class Scheduler:
+    ALLOWANCE = 1  # times the usual number of instructions
+
     def __init__(self, program: Program, threads: Threads, faults: FaultLog) -> None:
         self.program, self.t, self.faults = program, threads, faults
         self.code, self.trace = program.layout.code, threads.memory.trace
@@ -48,6 +51,22 @@ class Scheduler:
             self._run_group(position, self.ready.pop(position))
             if self.trace.time > stop_at or self.work > most_work:
                 raise OutOfBudget
+
+    def one_block_ends(self, most_steps: int) -> bool:
+        """Out of budget, go on with one block, to tell an endless loop from a large launch."""
+        if self.program.polling_branches:  # alone, it might wait for ever
+            return True
+        t = self.t
+        block = t.ids[0] // t.stride
+        for groups in (self.ready, self.at_barrier, self.at_warp):
+            for position in list(groups):
+                ids = groups.pop(position)
+                _join(groups, position, ids[ids // t.stride == block])
+        try:
+            self.run(most_steps, sys.maxsize)
+        except OutOfBudget:
+            return False
+        return True
 
     def _run_group(self, position: int, ids: np.ndarray) -> None:
         """Run up to a branch, a wait, or the place where the next group stands."""
@@ -71,6 +90,8 @@ class Scheduler:
                     self.trace.branches.append(Branch(op.site, t.launch_ids, taken))
                 if chosen is not None:
                     _join(self.ready, position + 1, no)
+                    if op.name.startswith("bar") and len(yes) and not semantics.members:
+                        self._went_past(position, no)
                 if len(yes):
                     self._steer(position, op, yes)
                 return
@@ -87,8 +108,9 @@ class Scheduler:
 
     def _follow_doubts(self, position: int, chosen: np.ndarray) -> None:
         t, op, semantics = self.t, self.code[position], self.program.semantics[position]
-        if op.guard:
-            t.doubts.require(op.guard)
+        t.doubts.rejoin(position)
+        if op.guard and op.guard.name in t.doubts.origins:
+            t.doubts.steer(op.guard, self.program.detour(position))
         if len(chosen):
             ids = t.ids
             t.activate(chosen)
@@ -152,6 +174,9 @@ class Scheduler:
                     if not len(ids):
                         continue
                     t.activate(ids)
+            if self.live_count < len(t.barriers) * t.geometry.block_size:
+                gone = lane_bits(t.exists & ~t.live)[ids // WARP]
+                self.trace.some_were_gone |= bool((semantics.members(op, t) & gone).any())
             if position in self.went_past:
                 gone = lane_bits(self.went_past[position] & ~t.live)[ids // WARP]
                 self._report_lanes(op, ids, semantics.members(op, t) & gone)
@@ -176,8 +201,8 @@ class Scheduler:
         if self.live_count < len(held) * t.geometry.block_size:
             gone = t.exists & ~t.live & ~t.left_early & ~held.repeat(t.stride)
             t.left_early |= gone
-            if not self.program.may_return:  # so they came to the end by a way round the barrier
-                self.went_past |= dict.fromkeys(released, gone)
+            passing = np.unique(np.concatenate(list(released.values())) // t.stride)
+            self.trace.some_were_gone |= bool(gone.reshape(-1, t.stride)[passing].any())
         for position, ids in released.items():
             self._check_barrier(position, released)
             if (op := self.code[position]).has("red"):
@@ -191,7 +216,13 @@ class Scheduler:
         """To leave early is allowed. To go on to code that the waiting threads will run is not."""
         for waited in (*self.at_barrier, *self.at_warp):
             if position in self.program.unavoidable_after(waited):
-                self.went_past.setdefault(waited, np.zeros(self.t.count, bool))[ids] = True
+                self._went_past(waited, ids)
+
+    def _went_past(self, waited: int, ids: np.ndarray) -> None:
+        self.went_past.setdefault(waited, np.zeros(self.t.count, bool))[ids] = True
+
+    def _run_next(self, position: int, ids: np.ndarray) -> None:
+        _join(self.ready, position, ids)
 
     def _check_barrier(self, position: int, released: Groups) -> None:
         t, ids = self.t, released[position]

@@ -66,6 +66,7 @@ class Access(NamedTuple):
     counted: bool = True  # false for the second record of one transfer
     used: np.ndarray | None = None  # which items of a vector matter, if not all do
     plain_load: bool = False  # the whole of an `ld`, whose values doubts.py can follow
+    block_only: bool = False  # an atomic that holds only against its own block: `atomicAdd_block`
 
 
 class Branch(NamedTuple):
@@ -99,4 +100,5 @@ class Trace:
     # By the time of a load, the threads that went on to use a doubtful value from it.
     relied_on: dict[int, list[np.ndarray]] = field(default_factory=dict)
     printed: list[str] = field(default_factory=list)
+    some_were_gone: bool = False  # at a barrier or a shuffle, threads of the party had left
     time: int = 0  # instructions issued so far

@@ -67,6 +67,59 @@ def python_integers(x, shifts, flip, out):
     out[t] = digits[t % 4] * weights[t % 4] + (x[-1 - t] if flip else 0)
 
 
+@cuda.jit("int32(int32)", device=True)
+def halved(value):
+    return value // 2
+
+
+@cuda.jit("void(float32[:], float32, int32[::1])")
+def declared(x, scale, out):
+    t = cuda.threadIdx.x
+    out[t] = halved(x[t] * scale)
+
+
+@cuda.jit
+def in_float16(x, out):
+    t = cuda.threadIdx.x
+    out[t] = cuda.fp16.hfma(x[t], x[t], x[t]) - x[0]
+
+
+@cuda.jit
+def best_of_eight(x, out):
+    """Lanes 4 to 7 shuffle in rubbish and compare with it, but only lane 0 is heard."""
+    place = int32(cuda.threadIdx.x)
+    if place >= 8:
+        return
+    best = x[place]
+    for distance in (4, 2, 1):
+        other = cuda.shfl_down_sync(0xFF, best, distance)
+        other_place = cuda.shfl_down_sync(0xFF, place, distance)
+        if other > best or (other == best and other_place < place):
+            best, place = other, other_place
+    if cuda.threadIdx.x == 0:
+        out[0] = place
+
+
+@listed
+def numba_signatures(rng):
+    # 180 × 0.7 is 126 in float32, but a little less in float64.
+    x = np.arange(40, dtype=np.float32) * 10
+    wanted = (x * np.float32(0.7)).astype(np.int32) // 2
+    return Launch(declared, 1, 40, (x, 0.7, blank(40)), {2: wanted})
+
+
+@listed
+def numba_float16(rng):
+    x = ints(rng, 0, 40, 40).astype(np.float16)
+    return Launch(in_float16, 1, 40, (x, 0 * x), {1: x * x + x - x[0]})
+
+
+@listed
+def numba_argmax_in_part_of_a_warp(rng):
+    x = floats(rng, 8)
+    return Launch(best_of_eight, 1, 32, (x, blank(1)), {1: [x.argmax()]})
+
+
 @listed
 def numba_matmul(rng):
     a, b = floats(rng, 19, 37), floats(rng, 37, 21)

@@ -143,6 +143,9 @@ PLANTED = {
         "y",
         grid=2,
     ),
+    "atomic for one block only": race(
+        "atomicAdd_block(y, x[t]);", ("_block", ""), (2,), "y", grid=2
+    ),
     "read past the end": Planted(
         "out_of_bounds", "y[t] = x[2 * t + 2];", ("+ 2", ""), (2,), "x", "memcheck"
     ),
@@ -159,6 +162,13 @@ PLANTED = {
         (2,),
         None,
         "memcheck",
+    ),
+    "global address read as shared": Planted(
+        "out_of_bounds",
+        'asm volatile("ld.shared.f32 %0, [%1];" : "=f"(y[t]) : "l"(x + t));',
+        ("ld.shared", "ld.global"),
+        (2,),
+        "x",
     ),
     "just past shared": Planted(
         "out_of_bounds", FILL + "\ny[t] = s[t + 1];", ("+ 1", ""), (3,), "s"
@@ -215,6 +225,18 @@ PLANTED = {
     "copy never waited for": Planted(
         "uninitialized", ASYNC + " /**/\ny[t] = s[t];", ("/**/", WAIT), (3,), "s"
     ),
+    "shuffle from a lane that has left": Planted(
+        "uninitialized",
+        "if (t >= n - 88) return;\ny[t] = fmaxf(x[t], __shfl_xor_sync(~0u, x[t], 16));",
+        ("- 88", "- 96"),
+        (3,),
+    ),
+    "shuffle from outside the mask": Planted(
+        "uninitialized",
+        "y[t] = __shfl_xor_sync(0xffffu << (t & 16), x[t], 16);",
+        ("x[t], 16", "x[t], 8"),
+        (2,),
+    ),
     "barrier in a branch": Planted(
         "divergent_barrier",
         "if (t < 16) { x[t] = 1; __syncthreads(); }\ny[t] = 2;",
@@ -239,6 +261,12 @@ PLANTED = {
         "for (int i = t; i < n - 20; i += 64) { x[i] += 1; __syncthreads(); }\ny[t] = 2;",
         ("- 20", ""),
         (2,),
+    ),
+    "barrier skipped after an early return": Planted(
+        "divergent_barrier",
+        "if (t >= n / 4) return; y[t] = x[t];\nif (t < 16) __syncthreads();",
+        ("t < 16", "n > 16"),
+        (3,),
     ),
     "shuffle in a branch": Planted(
         "divergent_barrier",

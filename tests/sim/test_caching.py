@@ -7,7 +7,7 @@ import pytest
 from numba import cuda
 
 import gpulab
-from gpulab.sim import frontend
+from gpulab.sim import numba_ptx
 from gpulab.sim.fingerprints import fingerprint
 
 pytestmark = pytest.mark.filterwarnings("ignore:Could not find source")
@@ -41,7 +41,7 @@ def test_an_equal_kernel_is_compiled_once_for_each_type(tmp_path, monkeypatch):
     monkeypatch.setenv("GPULAB_CACHE", str(tmp_path))
     assert result(defined()) == result(defined(), np.float32) == 111
     assert result(defined(FACTOR=3)) == 116
-    monkeypatch.setattr(frontend, "compile_numba", None)
+    monkeypatch.setattr(numba_ptx, "compile_numba", None)
     assert result(defined(x=np.ones(9))) == 111  # `x` here is a global that it never reads
 
 

@@ -100,6 +100,47 @@ def test_a_read_moved_out_of_its_if_races_only_if_its_value_is_used(use, blocks)
     assert (fault.kind, fault.line, fault.threads, fault.index) == ("race", 3, (0, 1), 0)
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        "v += o;",
+        "v = add(v, o);",
+        "int j = __shfl_down_sync(0xff, i, d); if (o > v || (o == v && j < i)) v = o, i = j;",
+        "if (o > 0) v = sqrtf(v) / x[d] + expf(x[d + 1]);",
+    ],
+)
+def test_a_shuffle_from_an_absent_lane_is_a_fault_only_if_its_value_is_used(step):
+    body = (
+        "int t = threadIdx.x, i = t; float v = x[t]; for (int d = 4; d; d /= 2) {\n"
+        f"float o = __shfl_down_sync(0xff, v, d);\n{step} }}\nif (t < n) x[8 + t] = v;"
+    )
+    add = "__device__ __noinline__ float add(float a, float b) { return a + b; } "
+    kernel, x = from_text(body, "float* x, int n", add), np.ones(16, np.float32)
+    assert gpulab.simulate(kernel, 1, 8, x, np.int32(1)).faults == []
+    fault = gpulab.simulate(kernel, 1, 8, x, np.int32(2)).faults[0]
+    assert (fault.kind, fault.line, fault.threads) == ("uninitialized", 3, (4, 8))
+    assert "thread 1 uses the result on line 5" in fault.message
+
+
+def test_unwritten_memory_is_followed_through_shuffles():
+    body = (
+        "__shared__ float s[32]; int t = threadIdx.x; if (t < 4) s[t] = x[t]; __syncthreads();\n"
+        "float v = s[t]; for (int d = n; d; d /= 2) v += __shfl_down_sync(~0u, v, d);\n"
+        "if (!t) *x = v;"
+    )
+    kernel, x = from_text(body, "float* x, int n"), np.ones(4, np.float32)
+    assert gpulab.simulate(kernel, 1, 32, x, np.int32(2)).faults == []
+    (fault,) = gpulab.simulate(kernel, 1, 32, x, np.int32(4)).faults
+    assert (fault.line, fault.threads, fault.array, fault.index) == (3, (4,), "s", 4)
+
+
+def test_an_endless_loop_is_not_taken_for_a_large_launch(monkeypatch):
+    monkeypatch.setattr(sim, "MOST_WORK", 1_000_000)
+    kernel = from_text("float v = 0; for (int i = 0; i < 9; i += *x) v = v * v + 1; x[1] = v;")
+    (fault,) = impatiently(kernel, 200, 256, np.zeros(2, np.float32)).faults
+    assert (fault.kind, fault.line) == ("timeout", 2)
+
+
 def test_one_load_may_race_in_two_arrays():
     body = (
         "__shared__ float a[2], b[2]; int t = threadIdx.x; if (t < 2) a[t] = x[t], b[t] = -x[t];"
@@ -176,6 +217,28 @@ def test_the_manuals_example_prints_what_it_says(capsys):
     code, printed = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)[:2]
     exec(code, {})
     assert capsys.readouterr().out == printed
+
+
+def handwritten(body):
+    header = ".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 x) {\n"
+    opening = ".reg .b32 t; .reg .b64 p; .reg .pred c; mov.u32 t, %tid.x; ld.param.u64 p, [x];\n"
+    return gpulab.PtxKernel(f"{header}{opening}{body}\nret; }}", "k")
+
+
+def test_handwritten_ptx_may_exit_before_a_barrier_but_not_guard_it():
+    x = np.zeros(1, np.int32)
+    leaving = handwritten("setp.ge.u32 c, t, 16; @c exit; bar.sync 0;")
+    assert gpulab.simulate(leaving, 1, 64, x).faults == []
+    guarded = handwritten("setp.lt.u32 c, t, 16; @c bar.sync 0;")
+    assert "thread 16 skips it" in gpulab.simulate(guarded, 1, 64, x).explain()
+
+
+def test_handwritten_ptx_may_leave_sums_to_the_assembler():
+    x = np.zeros(4, np.int32)
+    gpulab.simulate(handwritten("add.s32 t, t, (1 << 4) - 2 * 3; st.u32 [p + 2 * 4], t;"), 1, 1, x)
+    assert x.tolist() == [0, 0, 10, 0]
+    with pytest.raises(sim.Unsupported, match=r"`s\[1\]`.*line 6"):
+        gpulab.simulate(handwritten(".shared .b32 s[4]; st.shared.b32 s[1], t;"), 1, 1, x)
 
 
 def test_arguments_that_overlap_can_race():

@@ -85,9 +85,21 @@ def test_a_line_is_found_for_numbas_errors_that_name_none(line, words):
     assert str(caught.value).startswith(f"line 3: {line}\n")
 
 
+def test_a_variable_that_changes_its_type_is_named():
+    @cuda.jit
+    def halving(x):
+        stride = 32
+        while stride > 0:
+            x[cuda.grid(1)] += 1
+            stride /= 2
+
+    with pytest.raises(CompileError, match="stride /= 2\n`stride` changes its type.*`//`"):
+        gpulab.simulate(halving, 1, 1, X)
+
+
 def test_a_c_header_is_refused_with_what_to_use_instead():
-    body = 'assert(*x < cuda::std::numeric_limits<int>::max()); printf("%f", expf(*x));'
+    body = 'assert(*x < cuda::std::numeric_limits<int>::max()); printf("%*f", 9, expf(*x));'
     with pytest.raises(CompileError, match="remove that line.*<cuda/std/limits>"):
         gpulab.simulate(from_text(body, before="#include <stdio.h>\n"), 1, 1, X)
     mended = from_text(body, before="#include <cuda/std/limits>\n")
-    assert gpulab.simulate(mended, 1, 1, X).output == "1.000000"
+    assert gpulab.simulate(mended, 1, 1, X).output == " 1.000000"

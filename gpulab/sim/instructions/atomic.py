@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulab.sim.instructions.control import fence
-from gpulab.sim.instructions.moving import ORDERING, SPACES
+from gpulab.sim.instructions.moving import ORDERING, SPACES, in_space
 from gpulab.sim.instructions.table import instruction
 from gpulab.sim.syntax import Instruction
 from gpulab.sim.threads import Threads
@@ -36,7 +36,10 @@ def atomic(op: Instruction, t: Threads) -> None:
     size = BITS[op.type] // 8
     old = np.zeros(len(t.ids), DTYPES[op.type])
     use: Use = "swap" if op.has("cas") else "atomic"
-    for region, rows, cells in t.memory.resolve(t, t.address(address), size, size, use):
+    for region, rows, cells in t.memory.resolve(t, in_space(op, t, address), size, size, use):
+        if op.has("cta") and region.space == "global":
+            accesses = t.memory.trace.accesses
+            accesses[-1] = accesses[-1]._replace(block_only=True)
         memory = region.data.view(old.dtype)
         if op.has("cas"):
             old[rows] = _swap(memory, cells, values[0][rows], values[1][rows])

@@ -2,25 +2,26 @@
 
 import re
 import struct
+from typing import Any
 
 from gpulab.errors import LabError
 from gpulab.sim.instructions.table import TABLE, Semantics, instruction
 from gpulab.sim.linking import split_call
-from gpulab.sim.syntax import Address, Instruction, Number
+from gpulab.sim.syntax import Address, Instruction
 from gpulab.sim.threads import Threads
 from gpulab.sim.trace import Fence
 
-_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)(hh|h|ll|l|z)?([diuxXocfFeEgGsp%])")
+_CONVERSION = re.compile(r"%([-+ #0]*[\d*]*(?:\.[\d*]*)?)(hh|h|ll|l|z)?([diuxXocfFeEgGaAsp%])")
 
 
 def _is_block_barrier(op: Instruction) -> bool:
     """A barrier with a count of threads holds only part of a block, which we do not model."""
     if op.has("red"):
         return len(op.operands) == 3
-    return len(op.operands) == 1 and isinstance(op.operands[0], Number)
+    return len(op.operands) == 1
 
 
-for _name in ("bra", "ret", "exit"):
+for _name in ("bra", "ret", "exit", "leave"):  # the last is not PTX: see marking.py
     TABLE[_name].append(Semantics(None, modifiers=("uni",)))
 for _name in ("bar", "barrier"):
     _modifiers = ("cta", "sync", "aligned", "red", "popc", "and", "or")
@@ -62,16 +63,21 @@ def _string(t: Threads, address: int, thread: int) -> str:
 def _format(t: Threads, template: int, values: int, thread: int) -> str:
     packed, position = t.memory.peek(values, thread), 0
 
-    def convert(match: re.Match[str]) -> str:
+    def take(code: str) -> Any:
         nonlocal position
+        size = struct.calcsize(code)
+        position += -position % size + size  # each value is aligned to its own size
+        return struct.unpack(code, packed[position - size : position].ljust(size, b"\0"))[0]
+
+    def convert(match: re.Match[str]) -> str:
         flags, length, letter = match.groups()
         if letter == "%":
             return "%"
+        flags = re.sub(r"\*", lambda _: str(take("i")), flags)
         code = "q" if length in ("l", "ll", "z") or letter in "sp" else "i"
-        code = "d" if letter in "fFeEgG" else code if letter in "di" else code.upper()
-        size = struct.calcsize(code)
-        position += -position % size + size  # each value is aligned to its own size
-        (value,) = struct.unpack(code, packed[position - size : position].ljust(size, b"\0"))
+        value = take("d" if letter in "fFeEgGaA" else code if letter in "di" else code.upper())
+        if letter in "aA":
+            return re.sub(r"\.?0*p", "p", value.hex())
         if letter == "p":
             return hex(value)
         return f"%{flags}{letter}" % (_string(t, value, thread) if letter == "s" else value)

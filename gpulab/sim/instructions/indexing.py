@@ -25,5 +25,8 @@ def _report(t: Threads, array: str, values: list[np.ndarray], outside: np.ndarra
     for index, length in zip(indices, shape, strict=True):
         flat = flat * length + index
     size = f"only {shape[0]:,} elements" if len(shape) == 1 else f"the shape {shape}"
+    for region in t.memory.regions.values():
+        if region.dynamic and region.views[0].name == array:
+            size += f", because the launch has shared_bytes={region.size}"
     deed = f"uses {array}[{', '.join(map(str, indices))}], but {array} has {size}"
     t.memory.report("out_of_bounds", t.site, t.launch_ids[outside], deed, array, flat)

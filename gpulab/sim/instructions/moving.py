@@ -6,7 +6,7 @@ import numpy as np
 
 from gpulab.sim.instructions.control import fence
 from gpulab.sim.instructions.table import formula, instruction
-from gpulab.sim.syntax import Address, Instruction, Register, Symbol, items
+from gpulab.sim.syntax import Address, Instruction, Operand, Register, Symbol, items
 from gpulab.sim.threads import Threads
 from gpulab.sim.trace import Use
 from gpulab.sim.values import BITS, DTYPES, RAW
@@ -46,7 +46,8 @@ def load(op: Instruction, t: Threads) -> None:
         rows = region.data[None, source.offset : source.offset + itemsize * len(destinations)]
     else:
         use: Use = "poll" if _signals(op, t, source) else "read"
-        rows = t.memory.load(t, t.address(source), itemsize, len(destinations), use, destinations)
+        addresses = in_space(op, t, source)
+        rows = t.memory.load(t, addresses, itemsize, len(destinations), use, destinations)
     for destination, column in zip(destinations, rows.view(DTYPES[op.type]).T, strict=True):
         t.write(destination, column)
 
@@ -58,7 +59,15 @@ def store(op: Instruction, t: Threads) -> None:
     columns = [t.read_each(source, op.type) for source in items(op.operands[1])]
     values = np.stack(columns, axis=1).view(RAW[BITS[op.type]])
     use: Use = "atomic" if _signals(op, t, op.operands[0]) else "write"
-    t.memory.store(t, t.address(op.operands[0]), values, use)
+    t.memory.store(t, in_space(op, t, op.operands[0]), values, use)
+
+
+def in_space(op: Instruction, t: Threads, operand: Operand) -> np.ndarray:
+    """The addresses. On a GPU, one from another space means some other place entirely."""
+    addresses = t.address(operand)
+    if named := op.choice(("global", "shared", "shared::cta")).partition(":")[0]:
+        t.memory.require_space(t, int(addresses[0]), named)
+    return addresses
 
 
 def _signals(op: Instruction, t: Threads, address: object) -> bool:

@@ -50,8 +50,8 @@ def active_mask(op: Instruction, t: Threads) -> None:
 
 @instruction("shfl", ("b32",), "sync up down bfly idx", named_lanes)
 def shuffle(op: Instruction, t: Threads) -> None:
-    """What comes from a lane that takes no part is undefined on a GPU. Here it is NaN, or -1."""
-    table, rows = t.by_warp(t.read_each(op.operands[1], "b32"), absent=ALL_LANES)
+    """What comes from a lane that takes no part is undefined: NaN or -1, and a fault if used."""
+    table, rows = t.by_warp(t.read_each(op.operands[1], "b32"))
     amount, control = (t.read(operand, "s32") for operand in op.operands[2:4])
     lane, amount, segment = t.lanes, amount & 31, control >> 8 & 31
     bound = lane & segment | control & 31 & ~segment
@@ -62,7 +62,12 @@ def shuffle(op: Instruction, t: Threads) -> None:
         "idx": lane & segment | amount & ~segment,
     }[op.choice(("up", "down", "bfly", "idx"))]
     in_range = source >= bound if op.has("up") else source <= bound
-    results = (table[rows, np.where(in_range, source, lane)], in_range)
+    source, masks = np.where(in_range, source, lane), named_lanes(op, t)
+    absent = np.zeros(len(lane), bool)
+    if table.size != len(lane) or (masks != ALL_LANES).any():
+        absent = (_present(op, t) >> source & 1 == 0) & (source != lane)
+    t.doubts.shuffle(op, source, absent, masks)
+    results = (np.where(absent, np.uint32(ALL_LANES), table[rows, source]), in_range)
     for destination, result in zip(items(op.operands[0]), results, strict=False):
         t.write(destination, result)
 

@@ -1,0 +1,141 @@
+"""A second build of a kernel: not optimised, and with a `leave` at each early `return`.
+
+An optimiser gives `if (t < 16) __syncthreads();` and `if (t >= 16) return; __syncthreads();` the
+same PTX. The first is a fault and the second is not, so leaving.py needs them kept apart.
+"""
+
+import ast
+import functools
+import inspect
+import linecache
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType, ModuleType
+from typing import Any
+
+LEAVE = "// leave;"  # a comment to the compiler, and an instruction to us
+
+_NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
+_TOKEN = re.compile(r"[{}()]|;|\breturn\b|^[ \t]*#(?:\\\n|.)*", re.MULTILINE)
+_RETURN = re.compile(r"\breturn\b(?:(?=\s*[),])|[^;]*)")
+_FUNCTION = re.compile(r"(?!.*\b(?:if|else|for|while|do|switch)\b).*\)", re.DOTALL)
+
+
+def mark_cuda(code: str) -> str:
+    """`code` with its early returns marked, each line where it was."""
+    blanked = _NOT_CODE.sub(lambda found: re.sub(r".", " ", found[0]), code)
+    for start, end in reversed(list(_cuda_returns(blanked))):
+        end = start + len(blanked[start:end].rstrip())
+        marked = f'do {{ asm volatile("{LEAVE}"); {code[start:end]}; }} while (0)'
+        code = code[:start] + marked + code[end:]
+    return code
+
+
+def _cuda_returns(code: str) -> Iterator[tuple[int, int]]:
+    """Where each `return` is, but for one that ends its function, or is in a `constexpr` one."""
+    headers: list[str] = []  # what stands before each open brace
+    statement = depth = 0
+    for token in _TOKEN.finditer(code):
+        before = code[statement : token.start()]
+        if "#" in token[0]:
+            yield from (found.span() for found in _RETURN.finditer(code, *token.span()))
+        elif token[0] == "return" and (found := _RETURN.match(code, token.start())):
+            last = not before.strip() and re.match(r";\s*}", code[found.end() :])
+            constant = any(re.search(r"\bconstexpr\b(?!\s*\()", header) for header in headers)
+            whole = found[0].count("{") == found[0].count("}")
+            if whole and not constant and not (last and _FUNCTION.match(headers[-1])):
+                yield found.span()
+        elif token[0] == "{":
+            headers.append(before)
+        elif token[0] == "}":
+            headers = headers[:-1]
+        depth += (token[0] == "(") - (token[0] == ")")
+        if token[0] in "{}" or "#" in token[0] or (token[0] == ";" and not depth):
+            statement = token.end()
+
+
+def may_leave(function: FunctionType) -> bool | None:
+    """Whether it, or a device function, can end early. None if a source is not to be had."""
+    leaves = False
+    for each in _with_callees(function, set()):
+        code = each.__code__
+        sources = [node for node in _functions(code.co_filename) if node.name == code.co_name]
+        starts = {min([f.lineno, *(d.lineno for d in f.decorator_list)]): f for f in sources}
+        if (source := starts.get(code.co_firstlineno)) is None:
+            return None
+        raises = any(isinstance(node, ast.Raise | ast.Assert) for node in ast.walk(source))
+        leaves |= raises or bool(_early_returns(source))
+    return leaves
+
+
+def _with_callees(function: FunctionType, seen: set[FunctionType]) -> set[FunctionType]:
+    seen.add(function)
+    known = inspect.getclosurevars(function)
+    values = [*known.globals.values(), *known.nonlocals.values()]
+    for value in values:  # it grows, by what the function may take from a module
+        if isinstance(value, ModuleType):
+            members = map(vars(value).get, function.__code__.co_names)
+            values += [member for member in members if not any(member is v for v in values)]
+        elif (callee := getattr(value, "py_func", None)) and callee not in seen:
+            _with_callees(callee, seen)
+    return seen
+
+
+def _functions(file: str) -> list[ast.FunctionDef]:
+    return _functions_in("".join(linecache.getlines(file)))
+
+
+@functools.lru_cache(maxsize=64)
+def _functions_in(source: str) -> list[ast.FunctionDef]:
+    try:
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+    except SyntaxError:  # the file has been edited since it was imported
+        return []
+
+
+@functools.lru_cache(maxsize=1024)
+def _early_returns(function: ast.FunctionDef) -> set[int]:
+    """Their lines, without those of the functions inside it."""
+    lines: set[int] = set()
+    waiting: list[ast.AST] = list(function.body)
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Return) and node is not function.body[-1]:
+            lines.add(node.lineno)
+        elif not isinstance(node, ast.FunctionDef):
+            waiting += ast.iter_child_nodes(node)
+    return lines
+
+
+@contextmanager
+def marking_numba() -> Iterator[None]:
+    """Mark what Numba compiles meanwhile. An exception ends a thread as a `return` does."""
+    from llvmlite import ir
+    from numba.cuda.core.callconv import CUDACallConv
+    from numba.cuda.lowering import CUDALower
+
+    from gpulab.sim.annotating import wrapping
+
+    def mark(builder: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), LEAVE, "", [], side_effect=True)
+
+    def lower_statement(original: Any, lower: Any, statement: Any) -> None:
+        kind, own = type(statement).__name__, lower.func_ir.func_id.func_name
+        for function in _functions(statement.loc.filename) if kind in ("Return", "Jump") else ():
+            # In a function that Numba has inlined, a `return` has become a jump.
+            returns = kind == ("Return" if function.name == own else "Jump")
+            if returns and statement.loc.line in _early_returns(function):
+                mark(lower.builder)
+        original(lower, statement)
+
+    def fail(original: Any, convention: Any, builder: Any, *args: Any, **options: Any) -> None:
+        mark(builder)
+        original(convention, builder, *args, **options)
+
+    with (
+        wrapping(CUDALower, "lower_inst", lower_statement),
+        wrapping(CUDACallConv, "return_user_exc", fail),
+        wrapping(CUDACallConv, "return_status_propagate", fail),
+    ):
+        yield
