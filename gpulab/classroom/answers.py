@@ -1,26 +1,24 @@
-"""Finding an answer in a notebook by its name, and running only the code that it needs."""
+"""Finding an answer in a notebook by its name, in each version that the learner may have meant."""
 
-import __future__
-
-import ast
-import builtins
-import linecache
 import re
-import sys
-import types
-import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpulab.checking import substitute
+from gpulab.classroom.dependencies import Dependencies
 from gpulab.classroom.notebooks import Notebook
+from gpulab.classroom.running import Reading, Run
 from gpulab.classroom.statements import Statement, statements_of
 from gpulab.classroom.syllabus import Lesson
 from gpulab.errors import LabError
 from gpulab.exercises.watching import substitutions
+from gpulab.magics import STUB
 
-_HIDES_BUILTINS = re.compile(r"from +(math|numpy|torch)\b")  # with a `sum` or `pow` of its own
-_ALIAS = re.compile(r"\w+ *= *(lambda\b|[A-Za-z_]\w*\Z)")
+MOST_READINGS = 8  # of one answer
+MOST_STATEMENTS = 5000  # of one notebook. A lesson has under 200.
+
+_ALIAS = re.compile(r"\w+ *= *(lambda\b|[A-Za-z_][\w.]*\Z|[\w.]*(Kernel|jit|partial)\()")
 # An answer may rest on one of these without naming it.
 _SETTING = re.compile(r"(sys\.)?setrecursionlimit\((int\()?\d|from +__future__ ")
 
@@ -28,109 +26,138 @@ _SETTING = re.compile(r"(sys\.)?setrecursionlimit\((int\()?\d|from +__future__ "
 class Answers:
     """The code of one notebook. `handed_out` is the lesson as the learner got it."""
 
-    def __init__(self, cells: Sequence[str], handed_out: Sequence[str] = ()) -> None:
-        self.cells, self.statements = cells, statements_of(cells)
+    def __init__(
+        self,
+        cells: Sequence[str],
+        handed_out: Sequence[str] = (),
+        helpers: Mapping[str, str] | None = None,
+    ) -> None:
         original = statements_of(handed_out)
-        self._untouched = {statement.text for statement in original}
-        self._exercises = {name for s in original if s.kind == "check" for name in s.binds}
+        self._untouched = {statement.gist for statement in original}
+        helpers = helpers or {}
+        self.statements = [
+            _with_starred_names(self._without_stub_mark(statement), helpers)
+            for statement in statements_of(cells)
+        ]
+        if len(self.statements) > MOST_STATEMENTS:
+            raise LabError(f"It has over {MOST_STATEMENTS:,} statements: remove unneeded cells.")
+        exercises = {name for s in original if s.kind == "check" for name in s.binds}
+        lesson = Dependencies(original, exercises, {})
+        self._graph = Dependencies(self.statements, exercises, helpers, lesson)
+        places = {name: self.place_of(name) for name in exercises}
+        self._graded = {name: place for name, place in places.items() if place is not None}
 
-    def are_untouched(self, statements: Sequence[Statement]) -> bool:
-        return all(s.text in self._untouched or _is_setting(s) for s in statements)
+    def _without_stub_mark(self, statement: Statement) -> Statement:
+        """A kernel with code of the learner's is an attempt, though the comment is still there."""
+        if statement.kind == "kernel" and statement.gist not in self._untouched:
+            return replace(statement, text=statement.text.replace(STUB, "//"))
+        return statement
+
+    def own_work(self, statements: Sequence[Statement]) -> list[Statement]:
+        return [s for s in statements if s.gist not in self._untouched and not _is_setting(s)]
 
     def place_of(self, name: str) -> int | None:
         """Of several copies, the last that the learner has worked on."""
-        places = [i for i, s in enumerate(self.statements) if name in s.binds and s.kind != "check"]
+        return next(iter(self._copies(name)), None)
+
+    def _copies(self, name: str) -> list[int]:
+        """The likeliest first. The others are those that could be right."""
 
         def promise(place: int) -> tuple[bool, bool, bool, bool, int]:
             statement = self.statements[place]
-            worked_on = statement.text not in self._untouched
+            worked_on = statement.gist not in self._untouched
             whole = statement.kind != "broken" and not statement.is_stub
             # `train = text[:100]`, below the check, only happens to have an answer's name.
             by_chance = statement.kind == "assignment" and not (
                 _ALIAS.match(statement.text) or self._check_after(place, name)
             )
-            return worked_on, whole, statement.kind != "other", not by_chance, place
+            defines = statement.kind != "other" or statement.is_conditional
+            return worked_on, whole, defines, not by_chance, place
 
-        return max(places, key=promise, default=None)
+        places = set(self._graph.binders.get(name, ())) - self._graph.training
+        ranked = sorted(places, key=promise, reverse=True)
+        return ranked[:1] + [place for place in ranked[1:] if all(promise(place)[1:4])]
 
     def _check_after(self, place: int, name: str) -> int | None:
         later = enumerate(self.statements[place:], start=place)
         return next((i for i, s in later if s.kind == "check" and name in s.binds | s.uses), None)
 
+    def readings(self, name: str, given: Collection[str] = ()) -> list[list[Reading]]:
+        """The versions of an answer, of which the first is the notebook as it stands.
+
+        A saved notebook does not say in what order its cells were run. So each copy of the answer
+        is read at its check, and with each other version of what it uses. A version that has
+        statements to fill its globals comes as two readings: without them, and then with them.
+        """
+        ranked = [
+            (copy + version, copy, start, moment)
+            for copy, start in enumerate(self._copies(name)[:MOST_READINGS])
+            for version, moment in enumerate(self._moments(name, start, given))
+        ]
+        found: dict[tuple[str, ...], list[Reading]] = {}
+        for _, _, start, moment in sorted(ranked):
+            full = self._reading(name, start, moment, given, filled=True)
+            key = tuple(sorted(statement.gist for statement in self.own_work(full.statements)))
+            if key not in found and (key or not found):
+                bare = [self._reading(name, start, moment, given, filled=False)] * bool(
+                    full.fillers
+                )
+                found[key] = [*bare, full]
+            if len(found) == MOST_READINGS:
+                break
+        return list(found.values())
+
+    def _moments(self, name: str, start: int, given: Collection[str]) -> Iterator[int]:
+        """Its check, the notebook's end, and just before each name that it uses is bound anew."""
+        end = len(self.statements)
+        check = self._check_after(start, name) or end
+        yield from dict.fromkeys((check, end))
+        used = set().union(*(self._reading(name, start, at, given).uses for at in (check, end)))
+        rebound = {
+            place
+            for each in used - {name, *given}
+            for place in self._graph.binders.get(each, [])[1:]
+            if self.statements[place].kind != "import"
+        }
+        yield from sorted(rebound, reverse=True)[: 4 * MOST_READINGS]
+
+    def _reading(
+        self, name: str, start: int, moment: int, given: Collection[str], filled: bool = True
+    ) -> Reading:
+        others = {each: place for each, place in self._graded.items() if each != name}
+        needs = self._graph.needs(name, start, moment, others, given, filled)
+        for place, statement in enumerate(self.statements):
+            if _is_setting(statement):
+                needs.places |= self._graph.needs("", place, place, {}, given, False).places
+        return Reading(
+            name,
+            self.statements[start],
+            tuple(self.statements[place] for place in sorted(needs.places)),
+            frozenset(self.statements[place] for place in needs.fillers),
+            frozenset(needs.withheld),
+        )
+
     def needed_for(self, name: str, given: Collection[str] = ()) -> list[Statement]:
         """The definition of `name` and all that it rests on, but for the names in `given`."""
-        start = self.place_of(name)
-        if start is None:
-            return []
-        # A function looks its helpers up when it is called, which is first at its check.
-        called = self._check_after(start, name) or start
-        queue = [start, *(i for i, s in enumerate(self.statements) if _is_setting(s))]
-        chosen = set(queue)
-        while queue:
-            place = queue.pop()
-            statement = self.statements[place]
-            for used in statement.uses - set(given):
-                if statement.kind != "definition":
-                    found = self._givers(used, place)
-                elif used == name:
-                    continue
-                else:
-                    moment = max(place, called)
-                    # Of another exercise, take the copy that is graded, wherever it lies.
-                    graded = self.place_of(used) if used in self._exercises else None
-                    found = self._givers(used, moment, graded)
-                queue += found - chosen
-                chosen |= found
-        return [self.statements[place] for place in sorted(chosen)]
-
-    def _givers(self, name: str, moment: int, place: int | None = None) -> set[int]:
-        """The statements that give `name` the value that it has at `moment`, from `place` on."""
-        every = self.statements
-        places = [i for i, s in enumerate(every) if name in s.binds and s.kind != "check"]
-        if not places:
-            stars = (i for i, s in enumerate(every) if "*" in s.binds)
-            is_builtin = hasattr(builtins, name)
-            return {i for i in stars if not is_builtin or _HIDES_BUILTINS.match(every[i].text)}
-        if place is None:
-            whole = [i for i in places if every[i].kind != "broken"] or places
-            place = max((i for i in whole if i < moment), default=whole[0])
-        if every[place].text.startswith("import "):  # `import a.b` and `import a.c` both bind `a`
-            return {i for i in places if every[i].kind == "import" and i <= place}
-        return {place, *(i for i in range(place, moment) if name in every[i].changes)}
+        readings = self.readings(name, given)
+        return list(readings[0][-1].statements) if readings else []
 
     def load(self, name: str, given: Mapping[str, Any]) -> Any:
         """Run what `name` needs, in a module of its own that starts with `given`."""
-        needed = self.needed_for(name, given.keys())
-        if not needed:
+        readings = self.readings(name, given.keys())
+        if not readings:
             raise LabError(f"No cell defines {name}.")
-        module = types.ModuleType(f"notebook_{uuid.uuid4().hex[:8]}")
-        sys.modules[module.__name__] = module  # dataclasses and Numba look it up
-        names = vars(module)
-        names["display"] = lambda *shown, **options: None  # a notebook has it built in
-        names.update(given)
-        # Imports first: a cell may have been moved above the one that it relies on.
-        rebound = {n for s in needed if s.kind != "import" for n in s.binds}
-        for statement in sorted(
-            needed, key=lambda s: s.kind != "import" or bool(s.binds & rebound)
-        ):
-            self._run(statement, names)
-        return names[name]
+        return Run(readings[0][-1], given).answer()
 
-    def _run(self, statement: Statement, names: dict[str, Any]) -> None:
-        if statement.kind == "kernel":
-            from gpulab.magics import make_kernels
 
-            first, _, code = statement.text.partition("\n")
-            kind, _, line = first.removeprefix("%%").partition(" ")
-            names.update(make_kernels("ptx" if kind == "ptx" else "cuda", line, code))
-            return
-        file = f"{names['__name__']}/cell_{statement.cell}.py"
-        cell = self.cells[statement.cell - 1]
-        linecache.cache[file] = (len(cell), None, cell.splitlines(keepends=True), file)
-        tree = ast.parse("\n" * (statement.line - 1) + statement.text, file)
-        postponed = names.get("annotations") is __future__.annotations
-        flags = __future__.annotations.compiler_flag if postponed else 0
-        exec(compile(tree, file, "exec", flags), names)
+def _with_starred_names(statement: Statement, helpers: Mapping[str, str]) -> Statement:
+    """What `from mine import *` binds can be read from mine.py."""
+    if statement.kind != "import" or "*" not in statement.binds:
+        return statement
+    code = helpers.get(f"{statement.text.split()[1]}.py", "").removeprefix("\ufeff")
+    own = (s.binds for s in statements_of([code]) if s.kind != "import")
+    names = {name for binds in own for name in binds if not name.startswith("_")}
+    return replace(statement, binds=statement.binds | names)
 
 
 def _is_setting(statement: Statement) -> bool:

@@ -10,6 +10,9 @@ from gpulab.exercises import Exercise
 
 # The checker's own workings, and the ways to switch its watching off.
 _OFF_LIMITS = ("gpulab.exercises", "gpulab.classroom", "gpulab.checking", "sys.setprofile")
+# A file of the reference, to be included, read or run.
+_THEIR_FILE = re.compile(r"(?:^|[/\\])((?:labgpt|solutions)[/\\]\S*)")
+_INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include\s*["<]([^">\n]+)')
 
 
 def borrowed(
@@ -22,9 +25,13 @@ def borrowed(
     named = [path for statement in needed for path in _paths(statement.text)]
     unread = dict(helpers)
     for path in named:  # the list grows by what each imported helper names
-        named += _paths(unread.pop(f"{path.partition('.')[0]}.py", "").removeprefix("\ufeff"))
+        for file in (path, f"{path.partition('.')[0]}.py"):
+            named += _paths(unread.pop(file, "").removeprefix("\ufeff"))
     allowed = tuple(f"{path}." for path in (*exercise.allowed, *_offered(exercise, handed_out)))
     for path in named:
+        if their_file := _THEIR_FILE.search(path):
+            return their_file[1]
+        path = path.removeprefix("solutions.")
         ours = f"{path}.".startswith(("labgpt.", *(f"{part}." for part in _OFF_LIMITS)))
         # Importing a package is the way to a module in it that is allowed.
         on_the_way = any(each.startswith(f"{path}.") for each in allowed)
@@ -35,6 +42,8 @@ def borrowed(
 
 def _offered(exercise: Exercise, handed_out: Sequence[str]) -> Iterator[str]:
     """What the lesson itself imports above the exercise, outside its check cells."""
+    if hasattr(exercise, "judge"):
+        return  # a kernel needs none of it, and nobody watches what a kernel calls
     for cell in handed_out:
         if f'checked("{exercise.name}"' in cell:
             return
@@ -46,7 +55,8 @@ def _offered(exercise: Exercise, handed_out: Sequence[str]) -> Iterator[str]:
 
 
 def _paths(code: str) -> Iterator[str]:
-    """The dotted names that `code` imports, spells out, or holds as a whole string."""
+    """The dotted names and files that `code` imports, spells out, or holds as a whole string."""
+    yield from _INCLUDE.findall(code)
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         for node in ast.walk(ast.parse(code)):
             if isinstance(node, ast.Import):
@@ -54,6 +64,8 @@ def _paths(code: str) -> Iterator[str]:
             elif isinstance(node, ast.ImportFrom):
                 yield from (f"{node.module}.{alias.name}" for alias in node.names)
             elif isinstance(node, ast.Attribute):
-                yield ast.unparse(node)
-            elif isinstance(node, ast.Constant) and re.fullmatch(r"\w+(\.\w+)*", str(node.value)):
-                yield str(node.value)
+                yield ast.unparse(node).partition("(")[0]
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield from _INCLUDE.findall(node.value)
+                if re.fullmatch(r"[\w./\\:~-]+", node.value):
+                    yield node.value

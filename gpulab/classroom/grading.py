@@ -23,6 +23,7 @@ from gpulab.classroom.marking import best_of, course_fingerprint, mark
 from gpulab.classroom.student import end_with_parent
 from gpulab.classroom.submissions import Submission, legible
 from gpulab.device import gpu
+from gpulab.errors import LabError
 from gpulab.files import DamagedFile, read_versioned, write_json
 
 VERSION = 1
@@ -74,6 +75,8 @@ def _mark_all(
                 problems.append(f"{notebook.name} holds none of the course's exercises.")
             elif lesson in (assignment.lessons or syllabus.shipped()):
                 results += mark(notebook, lesson, helpers, assignment.limits, private).values()
+        except LabError as error:
+            problems.append(f"{notebook.name} could not be graded. {error}")
         except Exception as error:  # nothing stops the batch
             problems.append(f"{notebook.name} could not be graded ({error!r}).")
     best = best_of(results)

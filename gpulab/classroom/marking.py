@@ -14,9 +14,11 @@ import numpy as np
 from gpulab import exercises
 from gpulab.checking import Result, fresh_seed
 from gpulab.classroom import syllabus, wire
-from gpulab.classroom.answers import Answers
+from gpulab.classroom.answers import Answers, stand_ins
 from gpulab.classroom.borrowing import borrowed
+from gpulab.classroom.dialect import HELPER_SUFFIXES, written_files
 from gpulab.classroom.notebooks import Notebook
+from gpulab.classroom.running import NotRun, Reading, Run
 from gpulab.classroom.supervising import Limits, Stopped, StudentProcess
 from gpulab.classroom.syllabus import Lesson
 from gpulab.errors import LabError
@@ -25,6 +27,7 @@ from gpulab.exercises.exercise import Arguments, Exercise, Status
 from gpulab.exercises.trial import Trial
 
 Cases: TypeAlias = Callable[[np.random.Generator], Iterable[Any]]
+_Verdict: TypeAlias = tuple[Status, str, Reading]
 
 _RANKS = {"not_attempted": 0, "failed": 1, "needs_gpu": 2, "passed": 3}
 _MOST_CHARACTERS = 4000  # of a message, parts of which the student's code wrote
@@ -39,8 +42,8 @@ def check_notebook(path: Path) -> dict[str, Result]:
 
 
 def helper_files(folder: Path) -> dict[str, str]:
-    """A learner's own modules, which an answer may import."""
-    files = (file for file in sorted(folder.glob("*.py")) if file.is_file())
+    """A learner's own modules and kernel files, which an answer may use."""
+    files = (f for f in sorted(folder.glob("*")) if f.suffix in HELPER_SUFFIXES and f.is_file())
     return {file.name: file.read_text(encoding="utf-8", errors="replace") for file in files}
 
 
@@ -51,21 +54,38 @@ def mark(
     limits: Limits | None = None,
     private: Mapping[str, Cases] | None = None,
 ) -> dict[str, Result]:
-    results: dict[str, Result] = {}
+    return _marked(notebook, lesson, helpers, limits or Limits(), private or {}).results
+
+
+def load_passed(
+    notebook: Notebook, lesson: Lesson, helpers: Mapping[str, str], name: str, lacking: list[str]
+) -> Any:
+    """The answer to exercise `name`, in this process and in the version that passes."""
+    answers = Answers(notebook.cells, Notebook.read(lesson.unsolved).cells, helpers)
+    every = (answers.readings(each.function_name) for each in exercises.of_lesson(lesson.number))
+    if any(len(versions) > 1 or len(versions[0]) > 1 for versions in every if versions):
+        reading = _marked(notebook, lesson, helpers, Limits(), {}).counted[name]
+        return Run(reading, stand_ins(lesson, lacking)).answer()
+    return answers.load(name.partition(".")[2], stand_ins(lesson, lacking))
+
+
+def _marked(
+    notebook: Notebook,
+    lesson: Lesson,
+    helpers: Mapping[str, str],
+    limits: Limits,
+    private: Mapping[str, Cases],
+) -> "_Marker":
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-        closing(_Marker(notebook, lesson, helpers, Path(folder), limits or Limits())) as marker,
+        closing(_Marker(notebook, lesson, helpers, Path(folder), limits)) as marker,
     ):
         for exercise in exercises.of_lesson(lesson.number):
-            # As in the notebook, the reference stands in for an earlier answer that did not pass.
-            lacking = [n for n, r in results.items() if r.status in ("failed", "not_attempted")]
             seed = fresh_seed()
-            status, text = marker.verdict(
-                exercise, lacking, seed, (private or {}).get(exercise.name)
-            )
+            status, text = marker.verdict(exercise, seed, private.get(exercise.name))
             text = text[:_MOST_CHARACTERS].encode(errors="replace").decode()
-            results[exercise.name] = Result.of(exercise.name, status, text, seed)
-    return results
+            marker.results[exercise.name] = Result.of(exercise.name, status, text, seed)
+    return marker
 
 
 def best_of(results: Iterable[Result]) -> dict[str, Result]:
@@ -96,38 +116,86 @@ class _Marker:
         folder: Path,
         limits: Limits,
     ) -> None:
-        self.lesson, self.helpers, self.folder, self.limits = lesson, helpers, folder, limits
+        self.lesson, self.folder, self.limits = lesson, folder, limits
+        self.helpers = written_files(notebook.cells) | dict(helpers)
         self.handed_out = Notebook.read(lesson.unsolved).cells
-        self.answers = Answers(notebook.cells, self.handed_out)
+        self.answers = Answers(notebook.cells, self.handed_out, self.helpers)
         self.process: StudentProcess | None = None
+        self.results: dict[str, Result] = {}
+        self.counted: dict[str, Reading] = {}  # the reading behind each result
+        self.set_apart: list[Reading] = []  # answers that pass only in another version
 
-    def verdict(
-        self, exercise: Exercise, lacking: list[str], seed: int, private: Cases | None
-    ) -> tuple[Status, str]:
+    def verdict(self, exercise: Exercise, seed: int, private: Cases | None) -> tuple[Status, str]:
+        """The best of the answer's versions. If none is better, that of the first."""
         name = exercise.function_name
-        needed = self.answers.needed_for(name, [each.partition(".")[2] for each in lacking])
-        if not needed:
+        # As in the notebook, the reference stands in for an earlier answer that did not pass.
+        lacking = {
+            each.partition(".")[2]: each
+            for each, result in self.results.items()
+            if result.status in ("failed", "not_attempted")
+        }
+        try:
+            versions = self.answers.readings(name, [*lacking, *(r.name for r in self.set_apart)])
+        except LabError as error:
+            return "failed", str(error)
+        if not versions:
             return "not_attempted", f"No cell defines `{name}`."
-        if self.answers.are_untouched(needed):
+
+        def judged(reading: Reading) -> _Verdict:
+            earlier = tuple(each for each in self.set_apart if each.name in reading.uses)
+            reading = replace(reading, earlier=earlier)
+            given = [lacking[each] for each in lacking if each in reading.uses]
+            return *self._verdict_on(exercise, reading, given, seed, private), reading
+
+        # Of a version's two readings, the filled one explains a failure.
+        tried = _until_one_passes(
+            _best(_until_one_passes(map(judged, readings))[::-1]) for readings in versions
+        )
+        status, message, reading = _best(tried)
+        self.counted[exercise.name] = reading
+        if reading is not tried[0][2] and status in ("passed", "needs_gpu"):
+            self.set_apart.append(reading)
+            message += f"\n{_which_version(reading, tried[0][2])}"
+        elif status == "failed" and len(tried) > 1:
+            message += (
+                f"\nThis is the answer in code cell {reading.answer.cell}. The notebook has other "
+                f"versions of it, or of what it uses: none of the {len(tried)} tried passes."
+            )
+        return status, message
+
+    def _verdict_on(
+        self,
+        exercise: Exercise,
+        reading: Reading,
+        given: list[str],
+        seed: int,
+        private: Cases | None,
+    ) -> tuple[Status, str]:
+        if not self.answers.own_work(reading.statements):
             fault = ": the fault is still to be found" if exercise.detective else ""
             return "not_attempted", f"Not attempted yet{fault}."
-        if path := borrowed(exercise, needed, self.handed_out, self.helpers):
+        if path := borrowed(exercise, reading.statements, self.handed_out, self.helpers):
             return "failed", f"It uses {path}, which is the course's own and earns nothing."
-        used = set().union(*(statement.uses for statement in needed))
-        given = [each for each in lacking if each.partition(".")[2] in used]
+        loaded = None
         try:
-            return self._run(exercise, given, seed, private)
+            process = self.process or self._start()
+            process.seconds_left = self.limits.seconds
+            loaded = process.ask("load", exercise.name, reading, given)
+            if not isinstance(loaded, dict) or "problem" in loaded:
+                raise Stopped(str(loaded["problem"] if isinstance(loaded, dict) else loaded))
+            status, message = self._judged(exercise, process, seed, private)
         except Stopped as error:
-            self.close()  # the next exercise gets a new process
-            return "failed", str(error)
+            self.close()  # whatever comes next gets a new process
+            where = "\nThat was in the cells that it needs, before it was called."
+            status, message = "failed", str(error) + where * (loaded is None)
+        if status == "failed":
+            mishap = loaded.get("mishap") if isinstance(loaded, dict) else ""
+            message = _with_its_cause(message, reading, mishap)
+        return status, message
 
-    def _run(
-        self, exercise: Exercise, given: list[str], seed: int, private: Cases | None
+    def _judged(
+        self, exercise: Exercise, process: StudentProcess, seed: int, private: Cases | None
     ) -> tuple[Status, str]:
-        process = self.process or self._start()
-        process.seconds_left = self.limits.seconds
-        if problem := process.ask("load", exercise.name, given):
-            raise Stopped(str(problem))
         status, message = _judge(exercise, process, seed)
         if private and status == "passed":
             try:
@@ -144,13 +212,44 @@ class _Marker:
             (self.folder / name).write_text(text, encoding="utf-8")
         self.process = StudentProcess(self.folder, self.limits)
         self.process.seconds_left = 600  # starting Python is no part of anyone's answer
-        self.process.ask("open", self.lesson.number, self.answers.cells, self.handed_out)
+        self.process.ask("open", self.lesson.number)
         return self.process
 
     def close(self) -> None:
         if self.process:
             self.process.close()
             self.process = None
+
+
+def _until_one_passes(verdicts: Iterable[_Verdict]) -> list[_Verdict]:
+    tried = []
+    for verdict in verdicts:
+        tried.append(verdict)
+        if verdict[0] == "passed":
+            break
+    return tried
+
+
+def _best(verdicts: list[_Verdict]) -> _Verdict:
+    return max(verdicts, key=lambda verdict: _RANKS[verdict[0]])
+
+
+def _with_its_cause(message: str, reading: Reading, mishap: object) -> str:
+    """A cause comes first if the failure shows its mark, and else last."""
+    causes = [(str(mishap), "is not defined")] if mishap else []
+    if reading.withheld:
+        names = ", ".join(f"`{name}`" for name in sorted(reading.withheld))
+        advice = "made by a cell that grading does not run. Work from the arguments."
+        causes.append((f"It reads the notebook's own {names}, {advice}", NotRun.__name__))
+    for cause, sign in causes:
+        message = f"{cause}\nThen: {message}" if sign in message else f"{message}\n{cause}"
+    return message
+
+
+def _which_version(counted: Reading, first: Reading) -> str:
+    differing = {s.cell for s in counted.statements if s not in first.statements}
+    cells = ", ".join(map(str, sorted(differing or {counted.answer.cell})))
+    return f"The notebook has several versions of this code. The one in code cell {cells} counted."
 
 
 def _judge(exercise: Exercise, process: StudentProcess, seed: int) -> tuple[Status, str]:

@@ -1,6 +1,7 @@
 """Reading a saved notebook: its code, and never its outputs."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ class Notebook:
         try:
             content: Any = json.loads(data)
             code = (cell["source"] for cell in content["cells"] if cell["cell_type"] == "code")
-            cells = tuple("".join(source).replace("\r\n", "\n") for source in code)
+            cells = tuple(re.sub("\r\n?", "\n", "".join(source)) for source in code)
             number = content.get("metadata", {}).get("gpulab", {}).get("lesson")
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise LabError(

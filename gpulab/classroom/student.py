@@ -20,7 +20,8 @@ import psutil
 from gpulab import exercises
 from gpulab.checking import IS_THE_REFERENCE, is_the_courses_own
 from gpulab.classroom import syllabus, wire
-from gpulab.classroom.answers import Answers, stand_ins
+from gpulab.classroom.answers import stand_ins
+from gpulab.classroom.running import Reading, Run
 from gpulab.errors import LabError
 from gpulab.exercises.calling import Outcome, attempt, describe_error
 from gpulab.exercises.exercise import Arguments
@@ -29,21 +30,23 @@ MOST_FILE_BYTES = 256 * 2**20
 
 
 class Session:
-    def open(self, lesson: str, cells: tuple[str, ...], handed_out: tuple[str, ...]) -> None:
-        self.lesson, self.answers = syllabus.lesson(lesson), Answers(cells, handed_out)
+    def open(self, lesson: str) -> None:
+        self.lesson = syllabus.lesson(lesson)
 
-    def load(self, name: str, given: list[str]) -> str:
-        """Run the answer's cells. Returns what went wrong, or ""."""
+    def load(self, name: str, reading: Reading, given: list[str]) -> dict[str, str]:
+        """Run the answer's cells. Says what stopped it, and what else raised on the way."""
         self.exercise = exercises.find(name)
         helpers = stand_ins(self.lesson, given)
+        run = Run(reading, helpers)
         try:
-            self.answer = self.answers.load(self.exercise.function_name, helpers)
+            self.answer = run.answer()
         except BaseException as error:
-            failure = describe_error(error)
-            text = f"Running its cells raised {failure.error}: {failure.error_text}"
-            return f"{text}\n{failure.error_line}".strip()
+            return {"problem": f"Running its cells raised {_in_words(error)}"}
         borrowed = any(self.answer is helper for helper in helpers.values())
-        return IS_THE_REFERENCE if borrowed or is_the_courses_own(self.answer) else ""
+        if borrowed or is_the_courses_own(self.answer):
+            return {"problem": IS_THE_REFERENCE}
+        mishaps = (f"Code cell {s.cell} raised {_in_words(e)}" for s, e in run.errors.items())
+        return {"mishap": next(mishaps, "")}
 
     def call(self, arguments: Arguments) -> dict[str, Any]:
         outcome: Outcome = attempt(self.exercise, self.answer, arguments)
@@ -56,6 +59,12 @@ class Session:
         """A kernel's PTX, which the grader simulates itself."""
         exercise: Any = self.exercise
         return exercise.collect(self.answer, seed)
+
+
+def _in_words(error: BaseException) -> str:
+    failure = describe_error(error)
+    text = error.msg if isinstance(error, SyntaxError) else failure.error_text
+    return f"{failure.error}: {text}\n{failure.error_line}".strip()
 
 
 def end_with_parent() -> None:

@@ -2,6 +2,8 @@
 
 import json
 import textwrap
+import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -12,7 +14,7 @@ from classroom.notebook_files import LESSON, SOLVED, UNSOLVED, cell_of, save, wi
 from gpulab import cli
 from gpulab.classroom import supervising, syllabus, wire
 from gpulab.classroom.answers import Answers
-from gpulab.classroom.marking import mark
+from gpulab.classroom.marking import load_passed, mark
 from gpulab.classroom.notebooks import Notebook
 from gpulab.classroom.supervising import Limits
 
@@ -104,6 +106,55 @@ def test_later_answers_use_the_copy_that_is_graded():
     assert not not_passed([*with_answers(merge=cell_of("merge", UNSOLVED)), cell_of("merge")])
 
 
+MEND = "def hit(ids, i, pair): return (ids[i], ids[i + 1]) == pair"
+SLIP = "def hit(ids, i, pair): return ids[i] == pair[0]"
+WITH_HIT = cell_of("merge").replace("(ids[i], ids[i + 1]) == pair", "hit(ids, i, pair)")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [SLIP, *with_answers(merge=WITH_HIT), MEND, "hit = 0"],
+        [*SOLVED, HEAD + "return ids  # an experiment"],
+    ],
+)
+def test_the_version_that_passes_counts_for_later_answers_too(cells):
+    notebook = Notebook("n", tuple(cells), None)
+    results = mark(notebook, LESSON, {})
+    assert all(results.values()) and "several versions" in results["python.merge"].message
+    encode = load_passed(notebook, LESSON, {}, "python.encode", [])
+    assert encode("aab", [(97, 98)]) == [97, 256]
+
+
+def test_two_wrong_versions_earn_nothing():
+    failed = not_passed([SLIP, *with_answers(merge=WITH_HIT), SLIP.replace("[0]", "[1]")])
+    assert list(failed) == ["python.merge"] and "none of the 2" in failed["python.merge"].message
+
+
+def test_a_global_is_filled_only_for_an_answer_that_fails_without_it(tmp_path):
+    marker = tmp_path / "trained"
+    cells = with_answers(
+        count_pairs=cell_of("count_pairs").replace("0) + 1", "0) + ONE[0]"),
+        merge=cell_of("merge").replace("i = 0", "i = 0 * len(LOG)"),
+    )
+    fills = "%%writefile tables.py\nONE = []\ndef setup(): ONE.append(1)"
+    trains = f"LOG = []\ndef work():\n    open({str(marker)!r}, 'w')\n    LOG.append(1)\nwork()"
+    assert not not_passed([fills, "%run tables.py\nsetup()", trains, *cells])
+    assert not marker.exists()
+
+
+def test_a_failure_names_the_cell_or_the_global_behind_it():
+    cells = with_answers(
+        merge=WITH_HIT,
+        encode=cell_of("encode").replace("merges: list", "rules: list"),
+        decode=cell_of("decode").replace("]]) -> str", "]] = merges) -> str"),
+    )
+    failed = not_passed([MEND + "(", *cells])
+    assert list(failed) == ["python.merge", "python.encode"]
+    assert failed["python.merge"].message.startswith("Code cell 1 raised SyntaxError")
+    assert failed["python.encode"].message.startswith("It reads the notebook's own `merges`")
+
+
 def test_a_raised_recursion_limit_holds_and_is_no_attempt():
     setting = "import sys\nsys.setrecursionlimit(10**4)"
     deep = "def deep(n): return n and deep(n - 1)"
@@ -167,7 +218,11 @@ def test_the_time_limit_ends_the_process_and_its_children(tmp_path):
     results = mark(Notebook("n", (answer,), None), LESSON, {}, Limits(seconds=3))
     assert "time limit of 3 s" in results["python.merge"].message
     pid = int(record.read_text(encoding="utf-8"))
-    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    give_up = time.monotonic() + 30  # on a busy machine, a killed process waits for its turn
+    with suppress(psutil.NoSuchProcess):
+        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < give_up
+            time.sleep(0.05)
 
 
 def test_a_loop_that_counts_no_lines_meets_the_time_limit():
@@ -188,6 +243,7 @@ def test_kernels_are_compiled_there_and_simulated_here():
     change("matmul_naive", lambda _: endless)
     change("transpose", lambda cell: cell.replace("cuda.syncthreads()", ""))
     change("attention_scores", lambda _: "from labgpt.kernels.numba import attention_scores")
+    change("matmul_tiled", lambda cell: cell + "\n    return\n    raise NotImplementedError")
     change("matmul_squares", lambda cell: cell + "\n    no_such_name()")
     cells.append("import gpulab.sim\ngpulab.sim.simulate = None")
     results = mark(Notebook("n", tuple(cells), None), lesson, {})
