@@ -1,23 +1,26 @@
 """What grading writes: grades.csv, a page for each student, a summary, and Gradescope's JSON."""
 
 import csv
+import functools
 import hashlib
 import html
 import io
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from gpulab import exercises
 from gpulab.checking import LOOKS, Result
 from gpulab.classroom import syllabus
 from gpulab.classroom.assignment import Assignment
 from gpulab.classroom.grading import Grade
-from gpulab.display import ORANGE, Table, paragraph
+from gpulab.classroom.syllabus import Lesson
+from gpulab.display import GREY, ORANGE, Table, paragraph
 from gpulab.files import replacing
 
 _PAGE = """\
@@ -28,15 +31,23 @@ _PAGE = """\
 <meta name="color-scheme" content="light dark">
 <title>{title}</title>
 <style>
-body {{ font: 16px/1.4 system-ui, sans-serif; max-width: 60em; margin: 2em auto; padding: 0 1em }}
+body {{ font: 16px/1.4 system-ui, sans-serif; max-width: 66em; margin: 2em auto; padding: 0 1em }}
 div {{ margin: 8px 0 }}
 table {{ border-collapse: collapse }}
 td, th {{ padding: 4px 14px 4px 0; border-bottom: 1px solid #8884; vertical-align: top }}
+td:last-child {{ overflow-wrap: anywhere }}
 </style>
 <h1>{title}</h1>
 {body}
 </html>
 """
+_COLUMNS = {
+    "failed": "Failed",
+    "not_attempted": "Not attempted",
+    "absent": "No notebook",
+    "needs_gpu": "Needs a GPU",
+    "passed": "Passed",
+}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _WINDOWS_DEVICES = re.compile(r"(?i)con|prn|aux|nul|(com|lpt)\d")
 
@@ -60,10 +71,12 @@ class Reports:
             if len(self.grades) == 1:
                 _write(out / "results.json", gradescope)
 
+    def _lessons(self) -> Sequence[Lesson]:
+        return self.assignment.lessons or syllabus.shipped()
+
     def _exercise_names(self) -> list[str]:
         seen = {name for grade in self.grades for name in grade.results}
-        lessons = self.assignment.lessons or syllabus.shipped()
-        every = (e.name for lesson in lessons for e in exercises.of_lesson(lesson.number))
+        every = (name for lesson in self._lessons() for name in _names_in(lesson))
         return [name for name in every if self.assignment.lessons or name in seen]
 
     def _earned(self, results: Sequence[Result]) -> float:
@@ -90,35 +103,44 @@ class Reports:
         if waiting := sum(result.status == "needs_gpu" for result in results):
             score += f" {waiting} exercise(s) need a GPU to be checked, and are not yet counted."
         parts = [f"<p>{score}</p>", *(paragraph(problem, ORANGE) for problem in grade.problems)]
+        for lesson in self._lessons():
+            own = [result for result in results if result.name in _names_in(lesson)]
+            if own:
+                parts += [f"<h2>{html.escape(str(lesson))}</h2>", *self._boxes(grade, own)]
+        return _page(f"{self.assignment.title}: {grade.student}", parts)
+
+    def _boxes(self, grade: Grade, results: list[Result]) -> Iterator[str]:
+        if not any(result.name in grade.results for result in results):
+            points = f"[0 of {self._possible(results):g}]"
+            yield paragraph(f"{points} No notebook of this lesson was graded.", GREY)
+            return
         for result in results:
             headline, newline, details = str(result).partition("\n")
             points = f"[{self._earned([result]):g} of {self._possible([result]):g}]"
-            parts.append(paragraph(f"{points} {headline}{newline}{details}", result.colour))
-        return _page(f"{self.assignment.title}: {grade.student}", parts)
+            yield paragraph(f"{points} {headline}{newline}{details}", result.colour)
 
     def _summary(self, names: list[str]) -> str:
+        lessons = {name: each.number for each in self._lessons() for name in _names_in(each)}
         rows: list[tuple[Any, ...]] = []
         for name in names:
-            results = [_result(grade, name) for grade in self.grades]
-            counts = Counter(result.status for result in results)
+            results = [grade.results[name] for grade in self.grades if name in grade.results]
+            counts: Counter[str] = Counter(result.status for result in results)
+            counts["absent"] = len(self.grades) - len(results)
             causes = Counter(_cause(result) for result in results if result.status == "failed")
             commonest = "".join(f"{cause} ({n})" for cause, n in causes.most_common(1))
-            order = ("failed", "not_attempted", "needs_gpu", "passed")
-            rows.append((name, *(counts[status] for status in order), commonest))  # type: ignore[index]
-        rows.sort(key=lambda row: (-row[1], -row[2]))
-        header = (
-            "Exercise",
-            "Failed",
-            "Not attempted",
-            "Needs a GPU",
-            "Passed",
-            "Commonest failure",
-        )
+            rows.append((lessons[name], name, *(counts[key] for key in _COLUMNS), commonest))
+        rows.sort(key=lambda row: (-row[2], -row[3]))
+        header = ("Lesson", "Exercise", *_COLUMNS.values(), "Commonest failure")
         parts = [f"<p>{len(self.grades)} submission(s). The most-failed exercises come first.</p>"]
         parts.append(Table(header, rows)._repr_html_())
         if problems := [(g.student, "\n".join(g.problems)) for g in self.grades if g.problems]:
             parts += ["<h2>To look into</h2>", Table(("Student", "Why"), problems)._repr_html_()]
-        return _page(f"{self.assignment.title}: the class", parts)
+        parts += ["<h2>Feedback pages</h2>", "<ul>"]
+        for grade, stem in zip(self.grades, _file_stems(self.grades), strict=True):
+            results = [_result(grade, name) for name in names]
+            link = f'<a href="feedback/{quote(stem)}.html">{html.escape(grade.student)}</a>'
+            parts.append(f"<li>{link}: {self._earned(results):g} of {self._possible(results):g}")
+        return _page(f"{self.assignment.title}: the class", [*parts, "</ul>"])
 
     def _gradescope(self, grade: Grade, results: list[Result]) -> dict[str, Any]:
         tests = []
@@ -137,6 +159,11 @@ class Reports:
             "test_output_format": "text",
             "tests": tests,
         }
+
+
+@functools.cache
+def _names_in(lesson: Lesson) -> tuple[str, ...]:
+    return tuple(exercise.name for exercise in exercises.of_lesson(lesson.number))
 
 
 def _result(grade: Grade, name: str) -> Result:

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import os
 import shutil
@@ -87,6 +88,8 @@ def test_the_pages(graded):
     assert "your instructor" in page and "98765" not in page
     summary = read(out / "summary.html")
     assert summary.index("python.merge") < summary.index("python.count_pairs")
+    assert '<a href="feedback/Zo%C3%AB.html">Zoë</a>: 5.5 of 5.5' in summary
+    assert read(out / "feedback" / "empty.html").count("[0 of") == 1
     results = json.loads(read(out / "gradescope" / "Zoë" / "results.json"))
     assert results["score"] == sum(test["max_score"] for test in results["tests"]) == 5.5
 
@@ -161,6 +164,36 @@ def test_a_bad_zip_or_an_environment_beside_a_notebook_costs_nothing(tmp_path):
     found = Submission.read(tmp_path)
     assert [notebook.name for notebook, _ in found.notebooks] == [LESSON.file]
     assert [problem.split()[0] for problem in found.problems] == ["data.zip", "more.zip"]
+
+
+def nested(depth, members):
+    data = zipped(io.BytesIO(), members).getvalue()
+    return data if depth == 1 else nested(depth - 1, {"upload/inner.ZIP": data})
+
+
+def test_a_zip_within_a_zip_is_opened_and_a_bad_one_beside_it_costs_nothing(tmp_path):
+    work = {"w/a.ipynb.json": as_json(SOLVED), "w/mine.py": "A = 1", "w/k.cu": "", "other.py": ""}
+    found = Submission.read(zipped(tmp_path / "a.zip", {"data.zip": "", "b.zip": nested(2, work)}))
+    [(notebook, helpers)] = found.notebooks
+    assert notebook.cells == SOLVED and helpers == {"mine.py": "A = 1", "k.cu": ""}
+    assert [problem.split()[0] for problem in found.problems] == ["data.zip"]
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({"b.zip": nested(3, {"a.ipynb": as_json([])})}, "within 3 other zips"),
+        ({"b.zip": nested(2, {"../a.ipynb": as_json([])})}, "points outside"),
+        ({"b.zip": nested(2, {"a.ipynb": " " * 20_000})}, "oversized"),
+        ({name: nested(1, {"a.txt": " " * 6000}) for name in ("b.zip", "c.zip")}, "c.zip is over"),
+        ({name: nested(1, dict.fromkeys("abc", "")) for name in ("b.zip", "c.zip")}, "6 files"),
+    ],
+)
+def test_the_limits_hold_for_all_layers_together(tmp_path, monkeypatch, members, words):
+    monkeypatch.setattr(submissions, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(submissions, "MOST_FILES", 6)
+    found = Submission.read(zipped(tmp_path / "a.zip", members))
+    assert not found.notebooks and words in found.problems[0]
 
 
 def test_the_solutions_of_a_whole_checkout_earn_nothing(tmp_path):
