@@ -13,6 +13,9 @@ struct Jobs {
     int first_tile = 0, steps_taken = 0;
     int tile, first_step, steps;
 
+    // Is there another whole tile for this worker?
+    __device__ bool more() const { return rank < tiles; }
+
     __device__ bool next() {
         while (SPLIT && 0 < tiles && tiles < workers) {
             int shares = workers / tiles, spare = workers % tiles, left = all_steps - steps_taken;
@@ -27,7 +30,7 @@ struct Jobs {
             if (shared_out == left) return false;
             rank -= shares * tiles, workers = spare, steps_taken += shared_out;
         }
-        if (rank >= tiles) return false;
+        if (!more()) return false;
         tile = first_tile + rank, first_step = steps_taken, steps = all_steps - steps_taken;
         first_tile += workers, tiles -= workers;
         return true;

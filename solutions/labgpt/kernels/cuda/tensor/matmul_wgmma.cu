@@ -86,7 +86,7 @@ __device__ inline void stage_square(char* staged, int row, int column, const flo
                  : "memory");
 }
 
-__device__ inline void multiply(Shared& shared, Tiles jobs, int warp, float* out) {
+__device__ inline void multiply(Shared& shared, Tiles& jobs, int warp, float* out) {
     int lane = threadIdx.x % WARP;
     float sum[BLOCK_N / 2];
     for (Ring ring; jobs.next();) {
@@ -123,33 +123,41 @@ __device__ inline void multiply(Shared& shared, Tiles jobs, int warp, float* out
     }
 }
 
-// A warp takes whole rows of the staged tile, a pack a lane, and several rows at once.
-__device__ inline void finish(Shared& shared, Tiles jobs, int warp, void* out, bf16* side,
-                              float* bias, const unsigned* key) {
-    constexpr int AT_ONCE = 11;  // four turns of three warps cover the 128 rows
-    int lane = threadIdx.x % WARP;
-    while (jobs.next()) {
-        int column = jobs.n + lane * PACK, rows = min(BLOCK_M, jobs.M - jobs.m);
-        shared.staged_filled.wait(jobs.done);
-        if (lane * PACK < BLOCK_N && column < jobs.N && rows > 0) {
-            Epilogue epilogue(out, side, bias, key, jobs.N, column);
-            for (int first = warp * AT_ONCE; first < rows; first += FINISHERS * AT_ONCE) {
-                uint4 product[AT_ONCE], fetched[AT_ONCE];
+struct Outputs {
+    void* out;
+    bf16* side;
+    float* bias;
+    const unsigned* key;
+};
+
+// A pack a lane. With no branch between the rows, the compiler can interleave their instructions.
+template <int ROWS>
+__device__ inline void finish_rows(const char* staged, Epilogue& epilogue, int m, int first) {
+    uint4 product[ROWS], fetched[ROWS];
 #pragma unroll
-                for (int i = 0; i < AT_ONCE; i++) {
-                    int row = min(first + i, rows - 1);
-                    fetched[i] = epilogue.fetch(jobs.m + row);
-                    product[i] = *(uint4*)(shared.staged + swizzled(row, lane, STAGED_ROW_BYTES));
-                }
-#pragma unroll
-                for (int i = 0; i < AT_ONCE; i++)
-                    if (first + i < rows)
-                        epilogue.store(jobs.m + first + i, product[i], fetched[i]);
-            }
-            epilogue.finish();
-        }
-        shared.staged_emptied.arrive();
+    for (int i = 0; i < ROWS; i++) {
+        fetched[i] = epilogue.fetch(m + first + i);
+        product[i] = *(uint4*)(staged + swizzled(first + i, threadIdx.x % WARP, STAGED_ROW_BYTES));
     }
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) epilogue.store(m + first + i, product[i], fetched[i]);
+}
+
+// The epilogue of the staged tile, shared among WARPS warps that take AT_ONCE rows at a time.
+template <int WARPS, int AT_ONCE>
+__device__ inline void finish(Shared& shared, const Tiles& jobs, int warp, Outputs to) {
+    int across = threadIdx.x % WARP * PACK, rows = min(BLOCK_M, jobs.M - jobs.m);
+    shared.staged_filled.wait(jobs.done);
+    if (across >= BLOCK_N || jobs.n + across >= jobs.N || rows <= 0) return;
+    Epilogue epilogue(to.out, to.side, to.bias, to.key, jobs.N, jobs.n + across);
+    int in_batches = rows / AT_ONCE * AT_ONCE;
+#pragma unroll 1
+    for (int first = warp * AT_ONCE; first < in_batches; first += WARPS * AT_ONCE)
+        finish_rows<AT_ONCE>(shared.staged, epilogue, jobs.m, first);
+#pragma unroll 1
+    for (int row = in_batches + WARPS - 1 - warp; row < rows; row += WARPS)
+        finish_rows<1>(shared.staged, epilogue, jobs.m, row);
+    epilogue.finish();
 }
 
 extern "C" __global__ void __cluster_dims__(PAIR, 1, 1)
@@ -172,11 +180,17 @@ extern "C" __global__ void __cluster_dims__(PAIR, 1, 1)
     // The shuffle tells the compiler that a whole warp takes the same branch.
     int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
     Tiles jobs(M, N, K);
-    if (warp < MULTIPLIERS)
+    Outputs to{out, side, bias, key};
+    if (warp < MULTIPLIERS) {
         multiply(shared, jobs, warp, (float*)out);
-    else if (warp == MULTIPLIERS + FINISHERS) {
+        // With nothing left to multiply, eight warps are quicker at the last tile than three.
+        if (ENDING != ACCUMULATE) finish<MULTIPLIERS, 16>(shared, jobs, warp, to);
+    } else if (warp == MULTIPLIERS + FINISHERS) {
         if (threadIdx.x % WARP == 0) order_operands(shared, jobs, a, b);
     } else if (ENDING != ACCUMULATE)
-        finish(shared, jobs, warp - MULTIPLIERS, out, side, bias, key);
+        while (jobs.next() && jobs.more()) {
+            finish<FINISHERS, 14>(shared, jobs, warp - MULTIPLIERS, to);  // 3 x 3 x 14 = 126 rows
+            shared.staged_emptied.arrive();
+        }
     sync_cluster();  // a block may not leave while its partner still signals to it
 }
