@@ -20,7 +20,7 @@ _AUTOGRAD = ("labgpt.model.autograd",)
 _LIBRARIES = ("numpy", "torch", "scipy")
 _CUT = (
     "The numbers are right, but the slopes are not. Has a `Value` been turned into a plain number "
-    "on the way? No gradient can pass through `.data`. Or did `dot` get lists of unequal lengths?"
+    "on the way? No gradient can pass through `.data`."
 )
 _WHOLE_LIST = "A whole list stands where one Value is wanted: go through it item by item."
 _PLAIN_WORDS = {  # a part of Python's own message, and what it means in this lesson
@@ -29,6 +29,7 @@ _PLAIN_WORDS = {  # a part of Python's own message, and what it means in this le
     "'list' object has no attribute 'data'": _WHOLE_LIST,
     "can't multiply sequence": _WHOLE_LIST,
     "'generator' has no len": "`total` wants a list, in square brackets.",
+    "of one length": "`dot` got lists of unequal lengths. Should both be cut to the same slice?",
     "empty": "Does a slice stop one short? Even position 0 sees itself.",
 }
 

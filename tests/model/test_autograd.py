@@ -52,3 +52,8 @@ def test_zero_to_the_power_zero_has_no_slope():
     x = Value(0.0)
     backward(x**0)
     assert x.grad == 0
+
+
+def test_dot_refuses_unequal_lengths():
+    with pytest.raises(ValueError, match="not 1 and 2"):
+        dot([Value(1.0)], [Value(2.0), Value(3.0)])
