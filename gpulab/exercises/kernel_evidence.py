@@ -1,5 +1,6 @@
 """An answer as plain data that JSON can hold, so that another process can judge it."""
 
+import dis
 from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -56,7 +57,8 @@ def _key(launch: Launch) -> str:
 def _is_stub(function: Any, seen: set[Any]) -> bool:
     """Compiled, a `raise` only ends the thread. The stub may be a device function that it calls."""
     seen.add(function)
-    names = function.__code__.co_names
+    # Unlike co_names, the instructions leave out what stands after a `return`.
+    names = {op.argval for op in dis.get_instructions(function) if op.opcode in dis.hasname}
     called = (getattr(function.__globals__.get(name), "py_func", None) for name in names)
     return "NotImplementedError" in names or any(
         _is_stub(other, seen) for other in called if other and other not in seen

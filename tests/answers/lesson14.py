@@ -12,7 +12,9 @@ def add(total, left, right):
     k = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x
     if k >= len(left):
         return
-    total[k] = right[k] + left[k]"""
+    total[k] = right[k] + left[k]
+    return
+    raise NotImplementedError"""
     ],
     "numba.gelu": [
         """@cuda.jit
