@@ -15,6 +15,7 @@ from unittest import mock
 
 from llvmlite import ir
 from numba.cuda import cgutils, cudaimpl, types
+from numba.cuda.debuginfo import CUDADIBuilder
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.lowering import CUDALower
 from numba.cuda.np import arrayobj
@@ -91,6 +92,9 @@ def annotating(for_once: bool = False) -> Iterator[None]:
         stack.enter_context(wrapping(arrayobj, "basic_indexing", index))
         stack.enter_context(wrapping(cgutils, "get_item_pointer", point_at))
         stack.enter_context(wrapping(CUDADispatcher, "get_call_template", type_call))
+        # We need only lines, and NVVM fails on the records of some kernels' variables.
+        for record in ("mark_variable", "update_variable"):
+            stack.enter_context(wrapping(CUDADIBuilder, record, lambda *args, **options: None))
         yield
 
 

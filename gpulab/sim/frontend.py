@@ -6,6 +6,7 @@ import linecache
 import re
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -211,6 +212,7 @@ def _numba_build(kernel: Any, args: Sequence[Any], arch: str) -> Build:
         built.files[path] = file
         lines = set(map(int, re.findall(rf"\.loc\s+{number}\s+([1-9]\d*)", ptx)))
         built.lines |= {f"{file}:{line}": linecache.getline(source, line) for line in lines}
-    if _MEETING.search(ptx) and (leaves_early := may_leave(function)) is not None:
-        built.marked_ptx = numba_ptx(kernel, types, arch, marks=True) if leaves_early else ptx
+    with suppress(Exception):  # whatever Numba makes of a second build, the first one stands
+        if _MEETING.search(ptx) and (leaves_early := may_leave(function)) is not None:
+            built.marked_ptx = numba_ptx(kernel, types, arch, marks=True) if leaves_early else ptx
     return built
