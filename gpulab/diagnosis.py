@@ -55,6 +55,11 @@ def _version(*distributions: str) -> str | None:
     return None
 
 
+def _driver_cuda() -> int:
+    card = gpu()
+    return card.driver_cuda[0] if card else 0
+
+
 def _made_by_course() -> bool:
     return (Path(sys.prefix) / "course-installed").exists()
 
@@ -67,8 +72,7 @@ def _install(requirement: str) -> str:
 
 
 def _install_kernel_libraries() -> str:
-    card = gpu()
-    cure = _install(f".[cuda{12 if card and card.driver_cuda[0] == 12 else 13}]")
+    cure = _install(".[cuda12]" if _driver_cuda() == 12 else ".[cuda13]")
     return cure if _made_by_course() else f"{cure[:-1]} in a clone of the course."
 
 
@@ -128,7 +132,7 @@ def _numba() -> Finding:
 
 def _torch() -> Finding:
     finding = _package("PyTorch", _install("torch"), "torch")
-    if finding.mark == FINE and gpu():
+    if finding.mark == FINE and _driver_cuda() >= 12:
         import torch
 
         if not torch.cuda.is_available():
@@ -140,7 +144,6 @@ def _torch() -> Finding:
 
 
 def _compiler() -> Finding:
-    card = gpu()
     try:
         major, minor = nvrtc_version()
         compile_cuda('#include <cuda_fp16.h>\nextern "C" __global__ void nothing() {}', "sm_75")
@@ -150,9 +153,9 @@ def _compiler() -> Finding:
         )
     except LabError as error:
         return Finding(BROKEN, "NVRTC", str(error))
-    if card and card.driver_cuda[0] < major:
+    if 12 <= _driver_cuda() < major:  # no package suits an older driver, as the GPU's row says
         text = (
-            f"CUDA {major}.{minor} is newer than the driver's CUDA {card.driver_cuda[0]}. "
+            f"CUDA {major}.{minor} is newer than the driver's CUDA {_driver_cuda()}. "
             f"Update the driver, or install the cuda12 extra. {_install_kernel_libraries()}"
         )
         return Finding(BROKEN, "NVRTC", text)

@@ -86,6 +86,11 @@ def test_a_numpy_that_numba_refuses_is_found(machine, monkeypatch, tmp_path, cap
     assert f'{refusal} Run `pip install "numba"`' in capsys.readouterr().out
 
 
+def test_a_driver_too_old_for_any_package_is_one_fault(machine):
+    machine(cuda=11080)
+    assert [part for mark, part, _ in gpulab.doctor().rows if mark == diagnosis.BROKEN] == ["GPU"]
+
+
 def test_the_gpu_can_be_hidden(machine, monkeypatch):
     machine()
     assert gpulab.hardware(on_gpu=True) == "Card"
