@@ -71,6 +71,11 @@ def missing_packages(lesson: str) -> list[str]:
 
 
 def complete_install(lesson: str) -> None:
+    if sys.platform == "darwin" and lesson >= FIRST_KERNEL_LESSON:
+        raise LabError(
+            "This lesson needs NVIDIA's compiler, which has no macOS build: "
+            "open it in the dev container or in Colab (docs/setup.md)."
+        )
     if not (in_colab() and (missing := missing_packages(lesson))):
         return
     print(f"Installing {', '.join(missing)}.", flush=True)

@@ -26,6 +26,7 @@ def pip(monkeypatch):
         subprocess, "run", lambda words, **_: pretended.asked.append(words[5:]) or pretended
     )
     monkeypatch.setattr(colab, "gpu", lambda: None)
+    monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setitem(sys.modules, "google.colab", ModuleType("google.colab"))
     return pretended
 
@@ -67,6 +68,13 @@ def test_outside_colab_nothing_is_installed(first_cell, pip, monkeypatch):
         first_cell(ADDRESS)
     colab.complete_install("14")
     assert not pip.asked
+
+
+def test_a_mac_is_sent_elsewhere_for_kernels(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    colab.complete_install("13")
+    with pytest.raises(gpulab.LabError, match="dev container or in Colab"):
+        colab.complete_install("14")
 
 
 def test_only_what_is_missing_is_installed_and_numpy_stays(pip, monkeypatch):
