@@ -5,6 +5,7 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from gpulab.exercises.watching import substitutions
 from gpulab.files import DamagedFile, read_versioned, write_json
 
 VERSION = 1
+_LIBRARIES = ("numpy", "torch", "numba", "numba-cuda", "cupy-cuda12x", "cupy-cuda13x")
 _LEGEND = "✓ passed   ✗ failed   ○ not attempted   – needs a GPU"
 
 
@@ -112,7 +114,7 @@ def _checked_copies(workspace: Workspace, lessons: list[Lesson]) -> tuple[list[C
     record = workspace.folder / RECORDS / "progress.json"
     kept, helpers = _kept_results(record), helper_files(workspace.folder)
     paths = sorted(workspace.folder.glob("*.ipynb"))
-    copies, notices = [], []
+    copies, notices, machine = [], [], _machine()
     for path in tqdm(paths, "Checking", leave=False, delay=1, disable=not sys.stderr.isatty()):
         try:
             notebook = Notebook.read(path)
@@ -122,7 +124,7 @@ def _checked_copies(workspace: Workspace, lessons: list[Lesson]) -> tuple[list[C
         lesson = notebook.which_lesson()
         if lesson not in lessons or notebook.cells == Notebook.read(lesson.unsolved).cells:
             continue
-        state = repr((notebook.cells, helpers, course_fingerprint(), gpu()))
+        state = repr((notebook.cells, helpers, course_fingerprint(), machine))
         key = hashlib.sha256(state.encode()).hexdigest()
         if kept.get(path.name, {}).get("key") != key:
             results = mark(notebook, lesson, helpers).values()
@@ -133,6 +135,15 @@ def _checked_copies(workspace: Workspace, lessons: list[Lesson]) -> tuple[list[C
         saved = (Result(**fields) for fields in kept[path.name]["results"])
         copies.append(Copy(lesson, notebook, {result.name: result for result in saved}))
     return copies, notices
+
+
+def _machine() -> object:
+    """A check that failed for want of a package must run again once the package is there."""
+    versions = {}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return gpu(), versions
 
 
 def _kept_results(record: Path) -> dict[str, Any]:

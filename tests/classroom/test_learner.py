@@ -66,6 +66,15 @@ def test_progress_follows_the_saved_notebooks(work, monkeypatch):
     assert not answers["python.train"].__module__.startswith("labgpt")
 
 
+def test_progress_checks_again_once_an_install_is_mended(work, monkeypatch):
+    save(SOLVED, work)
+    with monkeypatch.context() as broken:
+        broken.setattr(standing.metadata, "version", lambda name: "0.1")
+        broken.setattr(standing, "mark", lambda *arguments: {})
+        assert "0 of 5 exercises passed" in str(gpulab.progress())
+    assert "5 of 5 exercises passed" in str(gpulab.progress())
+
+
 def test_prefetch_goes_on_after_a_failure(monkeypatch, capsys, tmp_path):
     done = []
 
