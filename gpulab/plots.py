@@ -1,6 +1,7 @@
 """The course's plots. Matplotlib is loaded at the first of them."""
 
 import functools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -88,12 +89,22 @@ def _draw_rungs(axes: Any, rungs: Sequence[Timing], legend: dict[str, Any]) -> N
             label += f"  ({three_figures(round(gain))}×)" if gain >= 10 else f"  ({gain:.2g}×)"
         axes.bar_label(bar, [label], padding=4)
     axes.set_yticks(range(len(rungs)), [timing.name for timing in rungs])
-    axes.set(xscale="log", xlim=(fastest / 10, slowest * (10 * slowest / fastest) ** 0.3))
+    axes.set(xscale="log", xlim=_time_limits(fastest, slowest))
     axes.xaxis.set_major_formatter(lambda seconds, _: duration(seconds))
     # A wide ladder labels only some of the powers of ten, but each must have its mark.
     axes.xaxis.set_minor_locator(_pyplot().LogLocator(numticks=99))
     axes.tick_params(axis="x", which="minor", length=3.5, labelbottom=False)
     axes.invert_yaxis()
+
+
+def _time_limits(fastest: float, slowest: float) -> tuple[float, float]:
+    """Wide enough for two powers of ten, since one mark alone gives no scale."""
+    left = fastest / 10
+    while True:
+        right = slowest * (slowest / left) ** 0.3  # room for the longest bar's label
+        if math.floor(math.log10(right)) > math.ceil(math.log10(left)):
+            return left, right
+        left = 0.9 * 10 ** math.floor(math.log10(left))
 
 
 @functools.cache

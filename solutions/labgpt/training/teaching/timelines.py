@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from torch.profiler import ProfilerActivity, profile
 
 import gpulab
-from gpulab.display import GREY, PALETTE, RED
+from gpulab.display import BLUE, GREEN, GREY, ORANGE, PINK, RED, YELLOW
 from gpulab.plots import finished
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ _LANES = {
     "CUDA calls": ("cuda_runtime", "cuda_driver"),
     "GPU": ("kernel", "gpu_memcpy", "gpu_memset"),
 }
+# No second blue, and not the red of the GPU's lane.
+_PHASE_COLOURS = (BLUE, ORANGE, GREEN, PINK, YELLOW, "black")
 _LONGEST_NAME = 90  # a C++ template's can run to pages
 
 
@@ -95,7 +97,7 @@ def draw_timeline(lanes: Timeline, title: str) -> "Figure":
             continue
         for i, phase in enumerate(phases):
             own = [bar for bar, span in zip(bars, spans, strict=True) if span[2] == phase]
-            style = {"color": PALETTE[i % len(PALETTE)], "alpha": 0.5, "linewidth": 0}
+            style = {"color": _PHASE_COLOURS[i % len(_PHASE_COLOURS)], "linewidth": 0}
             axes.broken_barh(own, (row - 0.35, 0.7), label=phase, **style)
     axes.set_yticks(range(len(lanes)), list(lanes))
     axes.set(xlabel="microseconds", title=title, ylim=(len(lanes) - 0.5, -0.5))
