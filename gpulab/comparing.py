@@ -13,7 +13,7 @@ from gpulab.display import GREEN, RED, Shown
 # Room for sums of some thousands of terms taken in another order. Other dtypes must be equal.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
 
-_MAP_ROWS, _MAP_COLUMNS = 12, 64
+_EXAMPLES, _MAP_ROWS, _MAP_COLUMNS = 3, 12, 64
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,10 @@ def _describe(got: np.ndarray, wanted: np.ndarray, wrong: np.ndarray, tolerance:
     form = ".8g" if "f" in (got.dtype.kind, wanted.dtype.kind) else "d"  # integers keep every digit
     examples = [
         f"{index.tolist()}: expected {wanted[*index]:{form}}, got {got[*index]:{form}}"
-        for index in np.argwhere(wrong)[:3]
+        for index in np.argwhere(wrong)[:_EXAMPLES]
     ]
+    if wrong.all() or wrong.sum() <= _EXAMPLES:  # a map would add nothing
+        return "\n".join([headline, *examples])
     return "\n".join([headline, *examples, "Where (x is wrong):", *_map(wrong)])
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from gpulab.arrays import dtype_name, to_numpy
 from gpulab.exercises.exercise import Arguments, Exercise
-from gpulab.exercises.watching import is_library, watching
+from gpulab.exercises.watching import Sighting, is_library, quoted_line, watching
 
 _GPULAB = str(Path(__file__).parents[1]) + os.sep
 MOST_LINES = 3_000_000  # of Python, in one call. A count, so a slow machine fails nobody.
@@ -31,7 +31,7 @@ class Outcome:
     value: Any = None
     error: str = ""  # the name of the exception's class
     error_text: str = ""
-    error_line: str = ""  # the learner's own
+    error_line: str = ""  # the learner's own: the one that raised, or that made the forbidden call
     changed_input: bool = False
     forbidden: str = ""  # the first call that it should not have made
 
@@ -41,7 +41,7 @@ def attempt(
 ) -> Outcome:
     handed_over = copy.deepcopy(arguments)
     function, front = (exercise.drive, (answer,)) if exercise.drive else (answer, ())
-    seen: list[str] = []
+    seen: list[Sighting] = []
     try:
         # A print left in for debugging would otherwise run for every case.
         with (
@@ -53,22 +53,25 @@ def attempt(
         ):
             value = function(*front, *handed_over)
     except (Exception, SystemExit, OutOfLines) as error:
-        return describe_error(error)
-    kept = [i for i in range(len(arguments)) if i not in exercise.mutates]
-    return Outcome(
-        result_of(exercise, value, handed_over),
-        changed_input=not all(_unchanged(handed_over[i], arguments[i]) for i in kept),
-        forbidden=seen[0] if seen else "",
-    )
+        outcome = describe_error(error)
+    else:
+        kept = [i for i in range(len(arguments)) if i not in exercise.mutates]
+        outcome = Outcome(
+            result_of(exercise, value, handed_over),
+            changed_input=not all(_unchanged(handed_over[i], arguments[i]) for i in kept),
+        )
+    if seen:  # even after an error, which would be mended in vain while that call stays
+        return dataclasses.replace(outcome, forbidden=seen[0].call, error_line=seen[0].line)
+    return outcome
 
 
 def describe_error(error: BaseException) -> Outcome:
     frames = traceback.extract_tb(error.__traceback__)
     own = [f for f in frames if not (is_library(f.filename) or f.filename.startswith(_GPULAB))]
     own = [f for f in own if "labgpt" not in Path(f.filename).parts] or own
-    line = f"line {own[-1].lineno:<4} {own[-1].line or ''}" if own else ""
+    line = quoted_line(own[-1].lineno, own[-1].line) if own else ""
     if isinstance(error, SyntaxError) and error.text:
-        line = f"line {error.lineno!s:<4} {error.text.strip()}"
+        line = quoted_line(error.lineno, error.text)
     return Outcome(error=type(error).__name__, error_text=str(error)[:2000], error_line=line)
 
 

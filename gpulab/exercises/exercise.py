@@ -27,11 +27,13 @@ class Exercise:
     # Wrong answers, each under what to tell a learner whose function behaves like it.
     mistakes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     # Library calls that would do the learner's work: "numpy.cumsum", or a whole package, "torch".
-    forbidden: tuple[str, ...] = ()
+    # Where a call is barred for another reason, a dict gives the whole message for each.
+    forbidden: tuple[str, ...] | Mapping[str, str] = ()
     # The modules or definitions of labgpt that the lesson hands over for an answer to use.
     allowed: tuple[str, ...] = ()
     # `drive(answer, *arguments)` gives the result, where one plain call would not: for a class,
-    # for a function that takes a function, or to fetch gradients.
+    # for a function that takes a function, or to fetch gradients. A report labels a case's
+    # arguments with the names of its parameters, or else with the oracle's.
     drive: Callable[..., Any] | None = None
     # `verify(result, *arguments)` says what is wrong, or "", where many results are right.
     verify: Callable[..., str] | None = None
@@ -68,7 +70,8 @@ class Exercise:
         )
 
 
-def _type_difference(actual: Any, expected: Any, part: str = "It returned") -> str:
+def _type_difference(actual: Any, expected: Any, where: str = "") -> str:
+    part = f"Item {where} has" if where else "It returned"
     if actual is None and expected is not None:
         return f"{part} None: is a `return` missing?"
     if expected is None and isinstance(actual, int | float):
@@ -85,7 +88,10 @@ def _type_difference(actual: Any, expected: Any, part: str = "It returned") -> s
         return f"{part} dtype {actual.dtype}, where {expected.dtype} is wanted."
     inside: Iterable[tuple[Any, Any, str]] = ()
     if isinstance(expected, list | tuple):
-        inside = ((*pair, "An item has") for pair in zip(actual, expected, strict=False))
+        inside = (
+            (actual[i], expected[i], f"{where}[{i}]")
+            for i in range(min(len(actual), len(expected)))
+        )
     elif isinstance(expected, dict):
-        inside = ((actual[k], expected[k], f"Item {k!r} has") for k in expected if k in actual)
+        inside = ((actual[k], expected[k], f"{where}[{k!r}]") for k in expected if k in actual)
     return next(filter(None, (_type_difference(*each) for each in inside)), "")

@@ -161,6 +161,11 @@ def _attention(d_out: np.ndarray, *qkv: np.ndarray) -> Arrays:
     return _slopes(lambda q, k, v: np.vdot(d_out, exact.attention_weights(q, k) @ v), *qkv)
 
 
+def _widened(count: int, d_out: np.ndarray, *qkv: np.ndarray) -> Arrays:
+    gradients = _attention(d_out, *qkv)
+    return (*(gradient.astype(np.float64) for gradient in gradients[:count]), *gradients[count:])
+
+
 def _too_large(power_of_d: float, d_out: np.ndarray, *qkv: np.ndarray) -> Arrays:
     d_q, d_k, d_v = _attention(d_out, *qkv)
     factor = d_out.shape[-1] ** power_of_d
@@ -234,7 +239,7 @@ EXERCISES = (
             "the bias serve every row, so their gradients sum over the rows.",
         ),
         cases=_linear_cases,
-        oracle=lambda *arguments: _linear(*arguments),
+        oracle=lambda d_out, x, weight: _linear(d_out, x, weight),
         mistakes={
             "the gradient of x needs the weight transposed.": lambda d_out, x, weight: (
                 d_out @ weight,
@@ -263,7 +268,7 @@ EXERCISES = (
             "`logits` again.",
         ),
         cases=_loss_cases,
-        oracle=lambda *arguments: _cross_entropy(*arguments),
+        oracle=lambda logits, targets: _cross_entropy(logits, targets),
         mistakes={
             "the loss is a mean, so divide by the number of positions.": lambda logits, targets: (
                 _cross_entropy(logits, targets) * targets.size
@@ -289,7 +294,9 @@ EXERCISES = (
             "`np.add.at(a, i, b)` does the additions one after another.",
         ),
         cases=_embed_cases,
-        oracle=lambda *arguments: _embed(*arguments),
+        oracle=lambda d_out, tokens, vocab_size, context: _embed(
+            d_out, tokens, vocab_size, context
+        ),
         mistakes={
             "a token that occurs twice keeps only its last gradient.": _last_one_wins,
             "a token can also occur twice within one sequence.": _last_of_each_sequence,
@@ -306,7 +313,7 @@ EXERCISES = (
             "The sums for the gain and the bias run along all the other axes: use `rows`.",
         ),
         cases=_layer_norm_cases,
-        oracle=lambda *arguments: _layer_norm(*arguments),
+        oracle=lambda d_out, x, gain: _layer_norm(d_out, x, gain),
         mistakes={
             "x also acts through the mean and the variance.": partial(_layer_norm, slip="both"),
             "the term for the variance is missing.": partial(_layer_norm, slip="variance"),
@@ -334,7 +341,7 @@ EXERCISES = (
             "that times K, and K's is its transpose times Q.",
         ),
         cases=_attention_cases,
-        oracle=lambda *arguments: _attention(*arguments),
+        oracle=lambda d_out, q, k, v: _attention(d_out, q, k, v),
         mistakes={
             "the scores were divided by the square root of D, so their gradient is too.": partial(
                 _too_large, 0.5
@@ -350,8 +357,9 @@ EXERCISES = (
             ),
             "the gradient of v needs the attention weights transposed.": _values_untransposed,
             "that is the gradient of Kᵀ: transpose it back.": _keys_transposed,
-            "`np.sqrt(D)` has widened the result. Try `math.sqrt`.": lambda *arguments: tuple(
-                gradient.astype(np.float64) for gradient in _attention(*arguments)
+            "`np.sqrt(D)` has widened the result. Try `math.sqrt`.": partial(_widened, 3),
+            "`np.sqrt(D)` has widened the gradients of q and k. Try `math.sqrt`.": partial(
+                _widened, 2
             ),
         },
         allowed=tuple(f"{_LAYERS}.{name}" for name in ("attention_weights", "softmax", "rows")),
@@ -365,7 +373,9 @@ EXERCISES = (
             "caller's.",
         ),
         cases=_adamw_cases,
-        oracle=lambda *arguments: _adamw(*arguments),
+        oracle=lambda weight, gradient, mean, mean_square, adamw: _adamw(
+            weight, gradient, mean, mean_square, adamw
+        ),
         mistakes={
             "both means start at zero, and need correcting.": partial(_adamw, slip="uncorrected"),
             "return the means as they were before the correction.": partial(

@@ -23,6 +23,10 @@ from gpulab.exercises.exercise import Arguments, Exercise
 
 _LENGTHS = (1, 2, 3, 5, 8, 21, 67, 5_000)
 _NO_LOOPS = 4_000  # lines of Python, with those that watch the device
+_BACK_TO_THE_HOST = (
+    "It brings the ids back to the host, as `.cpu()`, `.tolist()` and every NumPy function do. "
+    "Use PyTorch's own operations, so that they stay on their device."
+)
 
 
 class TooMuchTraffic(Exception):
@@ -265,7 +269,7 @@ EXERCISES = (
             "a mask needs `dtype=torch.bool`.": _merge_by_a_mask_of_ids,
             "with no ids, `len(ids) - 1` is -1, which `arange` refuses.": _merge_counting_on_a_pair,
         },
-        forbidden=("torch.numpy", "torch.cpu", "torch.tolist"),
+        forbidden=dict.fromkeys(("torch.numpy", "torch.cpu", "torch.tolist"), _BACK_TO_THE_HOST),
         line_budget=_NO_LOOPS,
     ),
     Exercise(

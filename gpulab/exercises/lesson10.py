@@ -279,7 +279,7 @@ EXERCISES = (
             "`.long()` converts to int64.",
         ),
         cases=_window_cases,
-        oracle=lambda *case: _windows(*case),
+        oracle=lambda tokens, starts, length: _windows(tokens, starts, length),
         drive=_drive_windows,
         mistakes={
             "each target is the token after its input, not the input.": partial(_windows, shift=0),
@@ -298,7 +298,7 @@ EXERCISES = (
             "step `steps`. Then use the lesson's formula.",
         ),
         cases=_rate_cases,
-        oracle=lambda *case: _rate(*case),
+        oracle=lambda step, steps, peak, warmup_steps: _rate(step, steps, peak, warmup_steps),
         mistakes={
             "the rate ends at a tenth of the peak, not at zero.": partial(_rate, floor=0.0),
             "the cosine spans the peak minus the floor, not the whole peak.": _rate_that_overshoots,

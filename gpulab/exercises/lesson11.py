@@ -97,6 +97,7 @@ def _batches(data: Tensor, order: Tensor, rows: int) -> Tensor:
 
 def _loss_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     yield from [([3.0, 1.0], 2), ([2.0, 4.0, 3.0, 1.0, 5.0], 2), ([], 3), ([1.0, 2.0], 1)]
+    yield [1.0, math.nan, 2.0, 3.0], 2
     for count, every, spoiled in [(9, 3, None), (23, 5, None), (12, 3, 4), (9, 4, 0), (20, 4, 11)]:
         losses = rng.uniform(0.1, 5, count).tolist()
         yield [math.nan if i == spoiled else loss for i, loss in enumerate(losses)], every
@@ -172,6 +173,8 @@ def _faulty_watch(fault: str, step: Callable, batches: Iterator, every: int) -> 
     reports, losses = [], []
     for batch in batches:
         losses.append(step(*batch))
+        if fault == "peeks":
+            losses[-1].item()
         if len(losses) == every:
             recent = torch.stack(losses)
             values = [loss.item() for loss in recent] if fault == "singly" else recent.tolist()
@@ -314,7 +317,7 @@ EXERCISES = (
             "`view` it with one batch to a line.",
         ),
         cases=_batch_cases,
-        oracle=lambda *case: _batches(*case),
+        oracle=lambda data, order, rows: _batches(data, order, rows),
         mistakes={
             "take the rows in `order`, and not as they lie.": (
                 lambda data, order, rows: _batches(data, torch.arange(len(order)), rows)
@@ -339,6 +342,9 @@ EXERCISES = (
         mistakes={
             "something still needs a loss's value at every step. Look for `.item()`, for `if`, "
             "and for a comparison hidden in a built-in function.": _waits_each_step,
+            "a loss is still read at every step. Look for `.item()`, `float` and `print`.": (
+                partial(_faulty_watch, "peeks")
+            ),
             "the losses are fetched one by one. Join them on the device, and fetch that.": (
                 partial(_faulty_watch, "singly")
             ),

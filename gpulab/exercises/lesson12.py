@@ -148,8 +148,14 @@ def _meter_cases(rng: np.random.Generator) -> Iterator[Arguments]:
         yield running * float(rng.uniform(1, 1.2)), watts, compiling, phase
 
 
-def _drive_meter(answer: Any, *card: float) -> Any:
-    gpu = _PretendGpu(*card)
+def _drive_meter(
+    answer: Any,
+    seconds_per_call: float,
+    watts: float,
+    seconds_to_compile: float,
+    meter_phase: float,
+) -> Any:
+    gpu = _PretendGpu(seconds_per_call, watts, seconds_to_compile, meter_phase)
     return answer(gpu.work, gpu)
 
 
@@ -178,7 +184,7 @@ EXERCISES = (
             "Three matrices cross between the memory and the chip, once each: two in, and one out.",
         ),
         cases=_matmul_cases,
-        oracle=lambda *case: _counted_matmul(*case),
+        oracle=lambda m, k, n, number_bytes: _counted_matmul(m, k, n, number_bytes),
         mistakes={
             "a multiplication and an addition are two FLOPs.": (
                 lambda m, k, n, size: (m * k * n, _counted_matmul(m, k, n, size)[1])
@@ -251,7 +257,9 @@ EXERCISES = (
             "token's C numbers meet each of T keys, and then each of T values.",
         ),
         cases=_gpt_cases,
-        oracle=lambda *sizes: _listed_products(*sizes),
+        oracle=lambda layers, width, vocab_size, length: _listed_products(
+            layers, width, vocab_size, length
+        ),
         mistakes={
             "count for one token, and not for the whole sequence.": (
                 lambda *sizes: _listed_products(*sizes) * sizes[-1]
@@ -295,7 +303,7 @@ EXERCISES = (
             "through the kernels backwards, and you will already know.",
         ),
         cases=_program_cases,
-        oracle=lambda *case: _transfers(*case),
+        oracle=lambda kernels, wanted: _transfers(kernels, wanted),
         mistakes={
             advice: partial(_transfers, fault=fault)
             for fault, advice in {

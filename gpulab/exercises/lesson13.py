@@ -57,8 +57,10 @@ def _on_ring(program: Callable[[int, Link], Any], size: int) -> dict[str, Any]:
     return _ring_report(*run_ranks(size, program, pass_right))
 
 
-def _drive_scatter(answer: Answer, everyones: Tensor) -> dict[str, Any]:
-    return _on_ring(lambda rank, link: answer(everyones[rank].clone(), rank, link), len(everyones))
+def _drive_scatter(answer: Answer, chunks_by_rank: Tensor) -> dict[str, Any]:
+    return _on_ring(
+        lambda rank, link: answer(chunks_by_rank[rank].clone(), rank, link), len(chunks_by_rank)
+    )
 
 
 def _scatter(everyones: Tensor) -> dict[str, Any]:
@@ -81,11 +83,11 @@ def _scatter_without_adding(chunks: Tensor, rank: int, exchange: Link) -> Tensor
     return message
 
 
-def _drive_gather(answer: Answer, everyones: Tensor) -> dict[str, Any]:
-    size = len(everyones)
+def _drive_gather(answer: Answer, chunk_by_rank: Tensor) -> dict[str, Any]:
+    size = len(chunk_by_rank)
 
     def program(rank: int, link: Link) -> Any:
-        return answer(everyones[rank].clone(), rank, size, link)
+        return answer(chunk_by_rank[rank].clone(), rank, size, link)
 
     report = _on_ring(program, size)
     on_the_inputs_device(lambda: run_ranks(size, program, pass_right)[0][0])
@@ -116,17 +118,19 @@ def _gradient_cases(rng: np.random.Generator) -> Iterator[Arguments]:
     yield ([[torch.tensor(rng.normal(size=2)), None, torch.ones(1).double()] for _ in range(2)],)
 
 
-def _drive_gradients(answer: Answer, everyones: list[list[Tensor | None]]) -> dict[str, Any]:
+def _drive_gradients(
+    answer: Answer, gradients_by_rank: list[list[Tensor | None]]
+) -> dict[str, Any]:
     def program(rank: int, all_reduce: Link) -> list[Tensor | None]:
         model = nn.ParameterList()
-        for gradient in everyones[rank]:
+        for gradient in gradients_by_rank[rank]:
             model.append(torch.zeros(3) if gradient is None else torch.zeros_like(gradient))
             model[-1].grad = None if gradient is None else gradient.clone()
             model[-1].requires_grad_(gradient is not None)
         answer(model, all_reduce)
         return [p.grad for p in model]
 
-    gradients, shapes = run_ranks(len(everyones), program, add_up)
+    gradients, shapes = run_ranks(len(gradients_by_rank), program, add_up)
     return {"each rank's gradients afterwards": gradients, "calls of all_reduce": len(shapes)}
 
 

@@ -1,7 +1,6 @@
 """Trying an answer on an exercise's cases, and explaining the smallest one that fails."""
 
 import copy
-import reprlib
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,19 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from gpulab.comparing import compare
 from gpulab.device import gpu
-from gpulab.exercises.calling import Outcome, OutOfLines, attempt, result_of
+from gpulab.exercises.calling import Outcome, OutOfLines, result_of
+from gpulab.exercises.evidence import input_rows, result_rows
 from gpulab.exercises.exercise import Arguments, Exercise, Status
+from gpulab.exercises.suspects import likely_cause
+from gpulab.exercises.watching import objection
 
 NOT_ATTEMPTED = "Not attempted yet. Put your code in place of `raise NotImplementedError`."
 
 _SHRINK_SECONDS = 1.0
-
-_BRIEF = reprlib.Repr()
-_BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxdict = 12
-_BRIEF.maxstring = 80
-_BRIEF.maxother = 400
+_ERROR_LINES, _ERROR_CHARACTERS = 6, 600
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,8 @@ class Trial:
             if outcome.error == "NotImplementedError":
                 return "not_attempted", NOT_ATTEMPTED
             if outcome.forbidden:
-                return "failed", f"It calls {outcome.forbidden}, which does your work for you."
+                why = objection(self.exercise, outcome.forbidden)
+                return "failed", f"{why}\n{outcome.error_line}".strip()
             if self._fault(arguments, outcome):
                 if self.exercise.shrinks and outcome.error != OutOfLines.__name__:
                     arguments, outcome = self._shrink(arguments, outcome)
@@ -62,7 +60,7 @@ class Trial:
                 )
             return "It never finishes: does every path through your loop move it forward?"
         if outcome.error:
-            return f"It raised {outcome.error}: {outcome.error_text}"
+            return f"It raised {outcome.error}: {_shortened(outcome.error_text)}".removesuffix(": ")
         if outcome.changed_input:
             return "It changed its input. Build a new value, and leave the caller's as it was."
         if exercise.verify is None:
@@ -96,53 +94,28 @@ class Trial:
         return False
 
     def _explain(self, arguments: Arguments, outcome: Outcome, cases: list[Arguments]) -> str:
+        """The advice comes before the evidence, which may be long."""
         exercise = self.exercise
         headline, _, details = self._fault(arguments, outcome).partition("\n")
-        listed = ", ".join(map(_shown, arguments))
-        call = f"{exercise.function_name}({listed})"
-        rows = {"case": listed} if exercise.drive else {"call": call}
-        rows["such as" if exercise.verify else "expected"] = _BRIEF.repr(self._expected(arguments))
-        if not outcome.error:
-            rows["got"] = _BRIEF.repr(outcome.value)
-        lines = [
-            f"{label:<10}{text}".replace("\n", "\n" + " " * 10) for label, text in rows.items()
-        ]
-        lines += filter(None, [outcome.error_line, details])
-        if outcome.error != OutOfLines.__name__:
-            lines += self._likely_mistake([arguments, *cases[: len(cases) // 2]])
-        return "\n".join([headline, *lines])
-
-    def _likely_mistake(self, cases: list[Arguments]) -> list[str]:
-        """Name a known mistake only if the answer behaves like it on every one of `cases`."""
-        suspects = dict(self.exercise.mistakes)
-        for arguments in cases:
-            if not suspects:
-                break
-            own = self.call(arguments)
-            suspects = {
-                advice: mistake
-                for advice, mistake in suspects.items()
-                if self._alike(own, attempt(self.exercise, mistake, arguments, watch=False))
-            }
-        return [f"Likely cause: {advice}" for advice in suspects][:1]
-
-    def _alike(self, one: Outcome, other: Outcome) -> bool:
-        if one.error or other.error or one.changed_input != other.changed_input:
-            return bool(one.error) and one.error == other.error
-        with suppress(Exception):  # a learner's value can be anything
-            close = compare(one.value, other.value, self.exercise.tolerance, self.exercise.absolute)
-            return bool(close) or repr(one.value) == repr(other.value)  # NaN is never close
-        return False
-
-
-def _shown(argument: Any) -> str:
-    """A model's weights would fill the screen, and bury the advice below them."""
-    text = _BRIEF.repr(argument)
-    is_bulky = isinstance(argument, dict) and len(text) > 2 * _BRIEF.maxother
-    return f"<a dict of {len(argument)} items>" if is_bulky else text
+        lines = [headline, outcome.error_line]
+        if outcome.error == OutOfLines.__name__:
+            return "\n".join(filter(None, [*lines, input_rows(exercise, arguments)]))
+        if advice := likely_cause(exercise, self.call, self._fault, arguments, cases):
+            lines.append(f"Likely cause: {advice}")
+        results = result_rows(exercise, self._expected(arguments), outcome)
+        return "\n".join(filter(None, [*lines, input_rows(exercise, arguments), results, details]))
 
 
 def _without(items: Any, start: int, stop: int) -> Any:
     if hasattr(items, "dtype"):
         return items[[i for i in range(len(items)) if not start <= i < stop]]
     return items[:start] + items[stop:]
+
+
+def _shortened(error_text: str) -> str:
+    """Both ends are kept: a library says first what went wrong, and last what to do about it."""
+    lines = error_text.strip().split("\n")
+    if len(lines) > _ERROR_LINES:
+        lines[_ERROR_LINES - 2 : -1] = ["..."]
+    text, end = "\n".join(lines), _ERROR_CHARACTERS // 2
+    return text if len(text) <= _ERROR_CHARACTERS else f"{text[:end]} ... {text[-end:]}"

@@ -4,10 +4,11 @@ Calls are watched as they happen, so a new name for the same function fools nobo
 """
 
 import functools
+import linecache
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
@@ -18,6 +19,7 @@ import numpy as np
 from gpulab.exercises.exercise import Exercise
 
 _LIBRARIES = (*{sysconfig.get_path(part) for part in ("stdlib", "purelib", "platlib")}, "<frozen")
+_THE_COURSE = ("labgpt", "gpulab")
 _SWITCHES = (sys.setprofile, sys.settrace)  # they would end the watching, or the count of lines
 
 
@@ -28,6 +30,12 @@ class Substitution:
     attempt: Any
     reference: Any
     stand_in: Any
+
+
+@dataclass(frozen=True)
+class Sighting:
+    call: str
+    line: str = ""  # the learner's, which may have made the call by way of a library
 
 
 substitutions: dict[str, Substitution] = {}  # by the exercise's name
@@ -51,9 +59,26 @@ def is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES) or "-packages" in filename
 
 
+def quoted_line(number: int | None, text: str | None) -> str:
+    return f"line {number!s:<4} {(text or '').strip()}"
+
+
+def objection(exercise: Exercise, call: str) -> str:
+    """What to tell a learner whose answer made a forbidden call."""
+    package = call.partition(".")[0]
+    reasons = exercise.forbidden if isinstance(exercise.forbidden, Mapping) else {}
+    if reason := reasons.get(call) or reasons.get(package):
+        return reason
+    if call in (f"sys.{switch.__name__}" for switch in _SWITCHES):
+        return f"It calls {call}, as a debugger does, and the check cannot follow it after that."
+    if package in exercise.forbidden and call not in exercise.forbidden:
+        return f"It calls {call}. Here {package} does your work for you: write this one without it."
+    return f"It calls {call}, which does your work for you."
+
+
 @contextmanager
-def watching(exercise: Exercise, answer: Any, seen: list[str]) -> Iterator[None]:
-    """Add to `seen` the names of the forbidden functions that are called meanwhile."""
+def watching(exercise: Exercise, answer: Any, seen: list[Sighting]) -> Iterator[None]:
+    """Add to `seen` the first forbidden call that is made meanwhile."""
     watcher = _Watcher(exercise, answer, seen)
     previous, for_threads = sys.getprofile(), threading.getprofile()
     threading.setprofile(watcher.on_event)
@@ -66,7 +91,7 @@ def watching(exercise: Exercise, answer: Any, seen: list[str]) -> Iterator[None]
 
 
 class _Watcher:
-    def __init__(self, exercise: Exercise, answer: Any, seen: list[str]) -> None:
+    def __init__(self, exercise: Exercise, answer: Any, seen: list[Sighting]) -> None:
         self.seen, self.forbidden = seen, frozenset(exercise.forbidden)
         self.oracle = getattr(exercise.oracle, "__code__", None)
         # Other exercises' stand-ins may help. So may all of labgpt, if it is what is being checked.
@@ -79,7 +104,7 @@ class _Watcher:
         self.ufuncs = {name for name in short if isinstance(vars(np).get(name), np.ufunc)}
         package, *names = _path(answer).split(".")
         if call := self._match(package, names[-1]):
-            seen.append(call)
+            seen.append(Sighting(call))
 
     def on_event(self, frame: FrameType, event: str, builtin: Any) -> None:
         if event == "call":
@@ -100,7 +125,9 @@ class _Watcher:
         else:
             return
         if call and not self.seen and _is_the_learners_doing(caller, call):
-            self.seen.append(call)
+            # A ufunc is noticed as its caller begins, which is not the line that names it.
+            is_ufunc = call.removeprefix("numpy.") in self.ufuncs
+            self.seen.append(Sighting(call, "" if is_ufunc else _learners_line(caller)))
 
     def _match(self, package: str, qualified_name: str) -> str:
         """A method is known by its own name, and by its class's."""
@@ -116,13 +143,22 @@ def _is_the_learners_doing(caller: FrameType | None, call: str) -> bool:
     if caller and call.startswith("numpy.") and _package(caller) == "numpy":
         return False  # NumPy builds its own functions from one another
     while caller:
-        if _package(caller) in ("labgpt", "gpulab"):
+        if _package(caller) in _THE_COURSE:
             # These two only pass a call on.
             return caller.f_code.co_qualname in ("StandIn.__call__", "attempt")
         if not is_library(caller.f_code.co_filename):
             return True
         caller = caller.f_back
     return False
+
+
+def _learners_line(frame: FrameType | None) -> str:
+    while frame and (is_library(frame.f_code.co_filename) or _package(frame) in _THE_COURSE):
+        if frame.f_code.co_qualname == "attempt":
+            return ""
+        frame = frame.f_back
+    text = frame and linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+    return quoted_line(frame.f_lineno, text) if frame and text else ""
 
 
 def _package(frame: FrameType) -> str:

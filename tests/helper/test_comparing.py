@@ -35,9 +35,12 @@ def test_one_huge_element_excuses_no_other():
 def test_it_shows_where():
     wrong = np.zeros((2, 4))
     wrong[1, 3] = 5
+    assert compare(wrong, 0 * wrong).difference.endswith("[1, 3]: expected 0, got 5")
+    assert "Where" not in compare(wrong + 1, wrong).difference
+    wrong[0, :3] = 5
     text = compare({"w": [wrong]}, {"w": [np.zeros((2, 4))]}).difference
-    assert text.startswith("At ['w'][0]: 1 of 8") and "[1, 3]: expected 0, got 5" in text
-    assert text.endswith("····\n···x")
+    assert text.startswith("At ['w'][0]: 4 of 8") and "[0, 2]: expected 0, got 5" in text
+    assert text.endswith("xxx·\n···x")
 
 
 @pytest.mark.parametrize(
