@@ -137,6 +137,7 @@ def compile_numba(
 
     With `lineinfo`, the PTX names the source lines and the arrays, as the simulator needs.
     """
+    from cuda.bindings import nvvm
     from numba import cuda
     from numba.core import errors
     from numba.cuda.core import errors as cuda_errors
@@ -144,6 +145,7 @@ def compile_numba(
     from gpulab.sim.annotating import annotating
 
     failures = (errors.NumbaError, errors.UnsupportedBytecodeError, cuda_errors.NumbaError)
+    nvvm_failures = (cuda.cudadrv.error.NvvmError, nvvm.nvvmError)
     try:
         with numba_target(capability), annotating() if lineinfo else nullcontext():
             ptx, _ = cuda.compile_ptx(
@@ -153,7 +155,7 @@ def compile_numba(
                 lineinfo=lineinfo,
                 fastmath=kernel.targetoptions.get("fastmath", False),
             )
-    except (*failures, TypeError, ValueError, RuntimeError, cuda.cudadrv.error.NvvmError) as error:
+    except (*failures, *nvvm_failures, TypeError, ValueError, RuntimeError) as error:
         if "void return type" in str(error):
             raise CompileError(_at_first_return(kernel.py_func)) from None
         raise CompileError(_at_numba_line(error, _tidied(str(error)))) from None

@@ -15,6 +15,7 @@ from unittest import mock
 
 from llvmlite import ir
 from numba.cuda import cgutils, cudaimpl, types
+from numba.cuda.core.base import BaseContext
 from numba.cuda.debuginfo import CUDADIBuilder
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.lowering import CUDALower
@@ -24,6 +25,7 @@ from gpulab.compat import declared_signatures
 
 # Device functions with our comments in them are kept apart from those that a GPU will run.
 _overloads: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+_subroutines: dict[Any, Any] = {}  # Numba's own helpers, which it caches whatever their options
 
 
 class _CallAttributes(ir.instructions.CallInstrAttributes):
@@ -36,6 +38,7 @@ def annotating(for_once: bool = False) -> Iterator[None]:
     statements: list[Any] = []  # of Numba's IR: the last is being compiled
     set_apart: set[Any] = set()
     own_places: dict[Any, Any] = {}
+    subroutines = {} if for_once else _subroutines
 
     def lower_statement(original: Any, lower: Any, statement: Any) -> None:
         # What Numba inlined from another file would pass for a line of this one: name its call.
@@ -86,7 +89,12 @@ def annotating(for_once: bool = False) -> Iterator[None]:
                 function.compile_device(argument_types, result_type)
         return original(function, *args)
 
+    def subroutine(original: Any, context: Any, *args: Any, **options: Any) -> Any:
+        with mock.patch.object(context, "cached_internal_func", subroutines):
+            return original(context, *args, **options)
+
     with ExitStack() as stack:
+        stack.enter_context(wrapping(BaseContext, "compile_subroutine", subroutine))
         stack.enter_context(wrapping(CUDALower, "lower_inst", lower_statement))
         stack.enter_context(wrapping(cudaimpl, "_generic_array", name_array))
         stack.enter_context(wrapping(arrayobj, "basic_indexing", index))
