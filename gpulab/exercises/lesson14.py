@@ -70,7 +70,8 @@ GELU = KernelExercise(
         forbids(
             r".*\.f64",
             "a 64-bit floating-point instruction",
-            "A bare `0.5` or `1` beside a float32 makes a float64: write `float32(0.5)`.",
+            "A bare `0.5` or `1` beside a float32 makes a float64: write `float32(0.5)`. So does "
+            "`math.pow(v, 3)`: multiply instead.",
         ),
     ),
     budget_case=lambda rng: _gelu(rng, 200, 64),
@@ -180,6 +181,12 @@ EMBED = KernelExercise(
     reference=lessons_own("14", "numba.embed"),
     mistakes={
         "The row of `wte` is the token's id, not its position.": ("wte[token,", "wte[position,"),
+        "A token's position in its own text is a remainder, not a quotient.": ("row %", "row //"),
+        "Each block has a whole row to itself, so count its columns within the block, not the "
+        "grid.": (
+            "cuda.threadIdx.x, out.shape[1], cuda.blockDim.x",
+            "cuda.grid(1), out.shape[1], cuda.gridsize(1)",
+        ),
         "A row may be wider than the block, so each thread needs a loop.": (
             "out.shape[1],",
             "min(out.shape[1], cuda.blockDim.x),",

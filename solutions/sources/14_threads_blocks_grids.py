@@ -128,7 +128,8 @@ gpulab.simulate(double, blocks_for(x.size, 4), 4, np.empty_like(x), x)
 # GPU near it.
 #
 # The cure is an `if` that lets a thread work only when its index is inside the array. It is called
-# a **guard**, and nearly every kernel has one.
+# a **guard**, and nearly every kernel has one. (An index of −1 is not reported: in Numba, as in
+# Python, it means the last element.)
 #
 # ## Exercise 1: the residual connection
 #
@@ -329,8 +330,9 @@ if timings := gpulab.recorded("14-gaps", measure_gaps):
 # This kernel takes one step of gradient descent. Its author was used to CPUs, and shared out the
 # work as you would among cores: each thread gets one unbroken stretch of the array. The values are
 # right. Run the check, study the picture that it draws, and then share the work out in a better
-# way. Your kernel must work for any grid and any size of array. (The rate is passed as an
-# `np.float32`, because a Python float would bring 64 bits in with it.)
+# way. Your kernel must work for any grid and any size of array. Each element must go to exactly one
+# thread: if two update the same one, the check reports a *race*, which is next lesson's subject.
+# (The rate is passed as an `np.float32`, because a Python float would bring 64 bits in with it.)
 #
 # ```python
 # # weights = [1, 1, 1, 1, 1] and gradients = [0, 2, 4, 6, 8]. There are only two threads.
@@ -418,14 +420,14 @@ if timings := gpulab.recorded("14-stretches", measure_steps):
 # gpulab.launch(embed, 4, 32, out, tokens, wte, wpe)  # [[12, 22], [30, 40], [11, 21], [31, 41]]
 # ```
 #
-# The budget asks for coalesced accesses, with the lanes kept busy.
+# The budget asks for coalesced accesses, and for all the lanes to share the work.
 
 # %% tags=["exercise"]
 from labgpt.kernels.numba.embed import embed
 
 # %% [markdown]
-# Here is your kernel on real bytes. The position table is left at zero, so that equal letters give
-# equal rows. The table gives the cost of each line of your code.
+# Here is your kernel on real bytes. `wpe` is left at zero, so that equal letters give equal rows.
+# The cell also lists what each line of your code costs.
 
 # %%
 text = "banana bandana"
@@ -444,8 +446,9 @@ gpulab.show(run.table())
 
 # %% [markdown]
 # Reading `tokens` costs a single sector. All 32 lanes want the same address, so it is fetched once
-# and handed to them all. (If you read it on the same line as the tables, that line's average falls
-# below 4. The empty column, for bank conflicts, is lesson 17's.)
+# and handed to them all. (If you read it on the same line as `wte`, that line's average falls below
+# 4.) The last column counts the times that a warp's lanes disagreed at an `if` or at the end of a
+# loop. The empty one, for bank conflicts, is lesson 17's.
 #
 # ## Your place on the ladder
 #

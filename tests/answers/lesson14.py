@@ -55,6 +55,7 @@ WRONG = {
         (Edit("out[i] = a[i] + b[i]", "out = a + b"), "one element at a time"),
     ],
     "numba.gelu": [
+        (Edit("v * v * v", "math.pow(v, 3)"), "multiply instead"),
         (Edit("GELU_CUBIC", "0.044715"), "64-bit"),
         (Edit("if i < x.size", "if True"), "Out of bounds"),
     ],
@@ -64,6 +65,11 @@ WRONG = {
         (Edit(SGD_LOOP, "range(weights.size if cuda.grid(1) == 0 else 0)"), "lanes busy"),
     ],
     "numba.embed": [
+        (Edit("row %", "row //"), "remainder"),
+        (
+            Edit(EMBED_LOOP, "range(cuda.grid(1), out.shape[1], cuda.gridsize(1))"),
+            "within the block",
+        ),
         (Edit("row % wpe.shape[0]", "row"), "Out of bounds"),
         (
             Edit(
