@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpulab.exercises.kernel import KernelExercise, Random
-from gpulab.exercises.kernel_budgets import Budget, Instructions, Reads, Sectors, forbids
+from gpulab.exercises.kernel_budgets import Budget, Instructions, Reads, Sectors, Writes, forbids
 from gpulab.exercises.kernel_cases import Arrays, Launch, unwritten
 from gpulab.exercises.kernel_kit import (
     BusyLanes,
@@ -18,6 +18,7 @@ from gpulab.exercises.kernel_kit import (
 )
 
 ROWS, WIDTH = 16_384, 768
+ONE_WRITER = Writes("out", most=1, advice="Let one thread write each row's sum.")
 
 
 def _shared_out(passes: int) -> tuple[Budget, ...]:
@@ -58,7 +59,8 @@ REVERSE_ROWS = KernelExercise(
             "bar",
             "a barrier",
             least=1,
-            advice="Every thread should reach the barrier, even one with no element.",
+            advice="Pass the row through `stash`, with a barrier that every thread reaches, even "
+            "one with no element.",
         ),
     ),
     budget_case=lambda rng: _reverse(rng, 2, 56, 128),
@@ -104,6 +106,7 @@ ROW_SUMS = KernelExercise(
             advice="Fold the shares as a tree, and not in one thread. Every thread should reach "
             "each round's barrier, so keep it outside the `if`.",
         ),
+        ONE_WRITER,
     ),
     budget_case=lambda rng: _sums(rng, 2, 512, 128),
     full_size=lambda rng: _sums(rng, ROWS, WIDTH, 256),
@@ -156,7 +159,21 @@ WARP_ROW_SUMS = KernelExercise(
     oracle=_sums_oracle,
     absolute=1e-5,
     reference=lessons_own("15", "numba.warp_row_sums"),
-    mistakes={"Half the warp is left out: the first distance is 16.": ("(16, 8,", "(8,")},
+    mistakes={
+        "Half the warp is left out: the first distance is 16.": ("(16, 8,", "(8,"),
+        "A shuffle only fetches the other lane's number. Add it to your own.": (
+            "total += cuda.shfl",
+            "total = cuda.shfl",
+        ),
+        "A row is shared by one warp, so step along it by 32, not by the size of the block.": (
+            "x.shape[1], WARP",
+            "x.shape[1], cuda.blockDim.x",
+        ),
+        "Each warp has a sum to write, so pick the writer by its lane, not by `threadIdx.x`.": (
+            "lane == 0",
+            "cuda.threadIdx.x == 0",
+        ),
+    },
     budgets=(
         *_shared_out(passes=1),
         forbids(r"(ld|st)\S*\.shared", "an access to shared memory", "Use shuffles."),
@@ -168,6 +185,7 @@ WARP_ROW_SUMS = KernelExercise(
             advice="Five halvings cover 32 lanes. A 64-bit total takes two shuffles for each, so "
             "start it at `float32(0)`.",
         ),
+        ONE_WRITER,
     ),
     budget_case=lambda rng: _sums(rng, 4, 256, 64, 2),
     full_size=lambda rng: _sums(rng, ROWS, WIDTH, 256, 8),
@@ -199,7 +217,11 @@ SOFTMAX = KernelExercise(
     mistakes={
         "`exp` overflows or vanishes unless the row's own largest is taken off first. A search "
         "for it must start from minus infinity, not from 0.": ("-math.inf", "0"),
-        "Each thread has only its own share of the sum: combine them with `block_sum`.": (
+        "Each thread has only the largest of its own share. Use what `block_max` returns.": (
+            "block_max(largest, of_warp)",
+            "largest",
+        ),
+        "Each thread has only its own share of the sum. Use what `block_sum` returns.": (
             "block_sum(total, of_warp)",
             "total",
         ),

@@ -108,8 +108,9 @@ gpulab.simulate(pass_along_safely, 1, 64, out, x).plot_accesses("table")
 # ## Exercise 1: reverse each row
 #
 # Reverse each row of `x` in place. There is one block for each row. It has at most 256 threads, and
-# at least as many as the row has elements, so some may have nothing to carry. Remember rule 1 when
-# you guard against those. Use a barrier, and the check will ask that every thread reaches it.
+# at least as many as the row has elements, so some may have nothing to carry. Each thread carries
+# one element, and must not overwrite another's before that has been picked up. The check asks for a
+# barrier that every thread reaches, even an idle one.
 #
 # ```python
 # gpulab.launch(reverse_rows, 2, 4, x)  # [[1, 2, 3], [4, 5, 6]] becomes [[3, 2, 1], [6, 5, 4]]
@@ -145,7 +146,8 @@ from labgpt.kernels.numba.teaching.shared_memory import reverse_rows
 # ## Exercise 2: add up each row
 #
 # Write `row_sums`. There is one block for each row, and its size is a power of two. A row has any
-# width. The budget asks you to read `x` once, coalesced, and to fold as a tree.
+# width. The budget asks you to read `x` once, coalesced, to fold as a tree, and to let just one
+# thread write the result.
 #
 # ```python
 # gpulab.launch(row_sums, 2, 4, out, x)  # x = [[1, 2, 3, 4, 5], [1, 1, 1, 1, 1]] gives [15, 5]
@@ -281,8 +283,9 @@ from labgpt.kernels.numba.reduce import WARP, ALL_LANES
 #
 # Add up each row again, this time with **one warp for each row** and no shared memory. A block of
 # 128 threads therefore handles four rows, and the last block may have warps with no row at all.
-# Start your total at `float32(0)`: a shuffle carries 32 bits, so a 64-bit total would need twice as
-# many.
+# Those may skip the shuffles, since all their lanes skip together. Again, one thread writes each
+# result. Start your total at `float32(0)`: a shuffle carries 32 bits, so a 64-bit total would need
+# twice as many shuffles.
 #
 # ```python
 # gpulab.launch(warp_row_sums, 1, 128, out, x)  # x = [[1, 2, 3], [4, 5, 6]] gives [6, 15]
@@ -292,14 +295,14 @@ from labgpt.kernels.numba.reduce import WARP, ALL_LANES
 from labgpt.kernels.numba.teaching.shuffles import warp_row_sums
 
 # %%
-x = rng.standard_normal((4, 96), dtype=np.float32)
+x = rng.standard_normal((4, 80), dtype=np.float32)
 run = gpulab.simulate(warp_row_sums, 1, 128, np.empty(4, np.float32), x)
 run.plot_accesses(run.parameters[1])
 
 # %% [markdown]
-# Four warps, four rows, and three coalesced steps along each. (The picture numbers the elements row
-# after row, so a new row starts at every 96th.) All of it is in one panel, because there is no
-# barrier.
+# Four warps, four rows, and three coalesced steps along each. The third is short, because only 16
+# columns are left. (The picture numbers the elements row after row, so a new row starts at every
+# 80th.) All of it is in one panel, because there is no barrier.
 #
 # Which of your two kernels is faster? The next cell gives both the same 32 million numbers, cut
 # into rows of different widths.
@@ -350,9 +353,11 @@ if speeds := gpulab.recorded("15-row-widths", measure_widths):
 from labgpt.kernels.numba.reduce import warp_sum, warp_max, gather_warps, block_sum, block_max
 
 # %% [markdown]
-# Every thread passes in its own share, and every thread gets back the result for the whole block.
-# `of_warp` is a shared array of 32 floats, which the kernel provides. There are barriers inside, so
-# rule 1 applies to these calls: all threads must make them.
+# In `whole = block_sum(mine, of_warp)`, every thread passes in its own share, and every thread gets
+# back the result for the whole block. `of_warp` is a shared array of 32 floats, which the kernel
+# provides. There are barriers inside, so rule 1 applies to these calls: all threads must make them.
+# Keep them out of guards and of loops along the row. When a check speaks of a line "of another
+# cell", it means a line of these functions.
 #
 # ## Exercise 5: softmax
 #
@@ -420,7 +425,7 @@ print("the shortcut:", np.mean(x * x) - x.mean() ** 2)
 # %% [markdown]
 # Both of the shortcut's terms are near a million, where 32-bit floats are a sixteenth apart.
 # Subtracting them leaves mostly rounding error. So take two passes. This time the whole kernel is
-# yours, shared array and all, and lesson 17 can train the GPT on it.
+# yours, shared array and all, and the capstone's GPT can run on it.
 #
 # ```python
 # # x = [[1, 2, 3]]     weight = [1, 1, 2]     bias = [0, 0, 10]

@@ -66,6 +66,7 @@ WRONG = {
         ),
     ],
     "numba.row_sums": [
+        (Edit("if t == 0:", "cuda.syncthreads()\n    if True:"), "one thread write"),
         (
             Edit(
                 "        cuda.syncthreads()\n",
@@ -94,10 +95,15 @@ WRONG = {
         (Edit("cuda.syncthreads()  # outside", "    cuda.syncthreads()  # inside"), "barrier"),
     ],
     "numba.warp_row_sums": [
+        (Edit("lane == 0", "True"), "one thread write"),
+        (Edit("total += cuda.shfl", "total = cuda.shfl"), "Add it to your own"),
+        (Edit("x.shape[1], WARP", "x.shape[1], cuda.blockDim.x"), "step along it by 32"),
+        (Edit("lane == 0", "cuda.threadIdx.x == 0"), "by its lane"),
         (Edit("row >= x.shape[0]", "False"), "Out of bounds"),
         (Edit("float32(0)", "0.0"), "64-bit"),
     ],
     "numba.softmax": [
+        (Edit("largest = block_max", "block_max"), "what `block_max` returns"),
         (
             Edit(
                 "largest = block_max(largest, of_warp)",
