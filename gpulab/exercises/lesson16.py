@@ -29,7 +29,8 @@ COUNT_PAIRS = KernelExercise(
     hints=(
         "Thread `i` takes the pair that starts at `i`. The last id starts no pair, so the guard "
         "is one tighter than usual.",
-        "For an array with two axes, the index that `cuda.atomic.add` takes is a tuple.",
+        "`cuda.atomic.add` takes exactly three arguments: the array, the index and the amount. "
+        "For an array with two axes, the index is one tuple.",
     ),
     cases=lambda rng: [
         _pairs(rng, 4, 2, 4),
@@ -123,6 +124,7 @@ FIND_BEST = KernelExercise(
             "(n - 1 - place)",
             "place",
         ),
+        "A thread offers the last of its keys, and not the greatest.": ("max(mine, ", "("),
         "A key needs 64 bits.": ("0, mine)", "0, int32(mine))"),
     },
     budgets=(
@@ -171,6 +173,10 @@ SCAN_BLOCKS = KernelExercise(
     reference=lessons_own("16", "numba.scan_blocks"),
     mistakes={
         "An offset is the sum of the values before it, without its own.": (" - value", ""),
+        "The last block's last thread may have no element, but it must still write the total.": (
+            "if t == cuda",
+            "if i < values.size and t == cuda",
+        ),
         "The last round is missing.": ("reach < cuda", "2 * reach < cuda"),
     },
     budgets=(
@@ -228,6 +234,10 @@ FLAG_KEPT = KernelExercise(
             "False",
         ),
         "Odd and even count from the start of the run, not of the text.": ("(i - first)", "i"),
+        "The walk back must stop at id 0, or it goes on from the end of the text.": (
+            "first > 0 and ",
+            "first > -ids.size + 1 and ",
+        ),
         "For the first id, `ids[i - 1]` is the last id of the text.": ("i > 0 and ", ""),
     },
     budgets=(Reads("ids", most=6, advice="Look no further back than the start of your own run."),),
@@ -266,6 +276,10 @@ COMPACT = KernelExercise(
     reference=lessons_own("16", "numba.compact"),
     mistakes={
         "An id that swallows the next must become `new_id`.": ("new_id if merged else ", ""),
+        "There is a thread for each id of the input, so guard with `ids.size`, not `out.size`.": (
+            "if i < ids.size",
+            "if i < out.size",
+        ),
     },
     budgets=(
         Reads("keep", most=3, advice="`offsets` already says where each id goes."),

@@ -132,8 +132,8 @@ axes.set(xlabel="right", ylabel="left", title="Where your threads collided")
 #
 # ## Exercise 2: a histogram for each block
 #
-# Write the three steps, and decide where the barriers go. There may be more counters than the block
-# has threads, or fewer.
+# Write the three steps, and decide where the barriers go. There are `counts.size` counters, which
+# may be more than the block has threads, or fewer.
 #
 # ```python
 # gpulab.launch(histogram, 2, 32, counts, ids)  # ids = [2, 0, 2, 2] adds [1, 0, 3]
@@ -197,9 +197,9 @@ if timings := gpulab.recorded("16-contention", measure_contention):
 # $n$ takes the key apart again. For counts `[3, 5, 5, 1]` the keys are 15, 22, 21 and 4. A key can
 # outgrow 32 bits, so the count is made an `int64` first.
 #
-# The kernel below has the right keys, and on most days it finds the right one. Mend it, so that
-# `best` is touched by atomics alone: a plain read of it, while others change it, is still a race.
-# Once it is correct, the check will ask you to shorten the queue.
+# `best[0]` starts at 0. The kernel below has the right keys, and on most days it finds the right
+# one. Mend it, so that `best` is touched by atomics alone: a plain read of it, while others change
+# it, is still a race. Once it is correct, the check will ask you to shorten the queue.
 
 # %% tags=["exercise"]
 from labgpt.kernels.numba.teaching.atomics import find_best
@@ -236,8 +236,9 @@ def find_best(best: DeviceArray, counts: DeviceArray) -> None:
 # | sum of `keep` to the left | 0 | 1 | 2 | 2 | 3 | 3 | 4 |
 #
 # **An id's place is the number of ids kept before it.** The running totals of an array are its
-# **prefix sum**, and computing them is called a **scan**. It is *inclusive* if each total takes in
-# its own element, as `np.cumsum` does, and *exclusive* if it stops just short, as here.
+# **prefix sum**, and computing them is the **scan** that you met in lesson 06. It is *inclusive* if
+# each total takes in its own element, as `np.cumsum` does, and *exclusive* if it stops just short,
+# as here.
 #
 # Nothing could look more sequential, since each total is the last one plus a little. But try this.
 # Let every element add the one that is 1 place to its left, all at once. Each now holds the sum of
@@ -340,9 +341,10 @@ gpulab.compare(whole, np.cumsum(values, dtype=np.int32) - values)
 # left.
 #
 # Beware of lesson 06's trap. When `left` and `right` are the same, pairs overlap. In `aaaaa` the
-# first `a` swallows the second, the third swallows the fourth, and the fifth is left alone. A thread
-# cannot ask its neighbour what it decided, for the neighbour may not have run yet. It must work the
-# answer out from `ids`, which nobody is changing.
+# first `a` swallows the second, the third swallows the fourth, and the fifth is left alone. A
+# thread cannot ask its neighbour what it decided, for the neighbour may not have run yet. It must
+# work the answer out from `ids`, which nobody is changing. No scan is needed: a thread may loop,
+# and look as far back as it must.
 #
 # ```python
 # gpulab.launch(flag_kept, 1, 8, keep, ids, 1, 2)  # ids = [1, 2, 3, 1, 2] gives [1, 0, 1, 1, 0]

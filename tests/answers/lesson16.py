@@ -84,6 +84,7 @@ WRONG = {
         (Edit("add(own, ids[i]", "add(counts, ids[i]"), "only once"),
     ],
     "numba.find_best": [
+        (Edit("max(mine, ", "("), "last of its keys"),
         (Edit(OFFER, "best[0] = max(best[0], mine)"), "Race"),
         (Edit(OFFER, f"    {OFFER}"), "one atomic at most"),
         (Edit(OFFER, f"    {OFFER}"), "2,048 times"),
@@ -92,7 +93,7 @@ WRONG = {
     "numba.scan_blocks": [
         (Edit(READ_THEN_WAIT, ""), "Race"),
         (Edit("        cuda.syncthreads()  # all have written\n", ""), "Race"),
-        (Edit("if t == cuda", "if i < values.size and t == cuda"), "never written"),
+        (Edit("if t == cuda", "if i < values.size and t == cuda"), "must still write the total"),
         (
             """@cuda.jit
 def scan_blocks(offsets, totals, values):
@@ -112,9 +113,10 @@ def scan_blocks(offsets, totals, values):
     "numba.flag_kept": [
         (Edit("i >= ids.size", "i > ids.size"), "Out of bounds"),
         (Edit("left == right", "False"), "every second one"),
-        (Edit("first > 0 and ", ""), "`keep` is wrong"),
+        (Edit("first > 0 and ", ""), "must stop at id 0"),
     ],
     "numba.compact": [
+        (Edit("if i < ids.size", "if i < out.size"), "not `out.size`"),
         (Edit("i + 1 < ids.size and ", ""), "Out of bounds"),
         (Edit(" and keep[i]:", ":"), "out["),
         (Edit("out[offsets[i]]", "out[i]"), "Out of bounds"),
