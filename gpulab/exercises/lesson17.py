@@ -28,6 +28,10 @@ MATMUL_NAIVE = matmul_exercise(
     mistakes={
         "`cuda.grid(2)` gives x first, and x is the column.": ("column, row =", "row, column ="),
         "Out of bounds": (" and column < out.shape[1]", ""),
+        "The sum runs along a row of `a`, so it has `a.shape[1]` terms.": (
+            "range(a.shape[1])",
+            "range(a.shape[0])",
+        ),
         "`out` may hold anything beforehand: overwrite it.": ("] = total", "] += total"),
     },
     budgets=(*(Sectors(name, 4, advice=ALONG_A_ROW) for name in ("a", "b", "out")), NO_FLOAT64),
@@ -163,6 +167,10 @@ MATMUL_SQUARES = matmul_exercise(
     ),
     mistakes={
         "Race": ("        cuda.syncthreads()\n    # end", "    # end"),
+        "The tile of `out` is 32 wide, but a round still covers only 16 values of `k`.": (
+            "a.shape[1], 16)",
+            "a.shape[1], 32)",
+        ),
         "The upper right and the lower left sums have changed places.": (
             "upper_right += upper * right",
             "upper_right += lower * left",

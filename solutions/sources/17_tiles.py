@@ -16,14 +16,12 @@
 #
 # $$\text{out}[i, j] = \sum_{k=0}^{K-1} a[i, k] \; b[k, j]$$
 #
-# No element depends on another, so give each its own thread. The output has two dimensions, and so
-# may a launch: we use blocks of 16 × 16 threads, and as many as it takes to cover `out`.
-# `cuda.grid(2)` returns a thread's place in the whole grid as `(x, y)`.
+# No element depends on another, so give each its own thread. We use lesson 14's grid with two axes:
+# blocks of 16 × 16 threads, and as many as it takes to cover `out`.
 #
-# Which of the two should be the row? Threads are numbered with x changing fastest, so the 32
-# threads of a warp are two rows of 16 in the block. And a matrix is stored row by row. For
-# neighbouring threads to touch neighbouring floats, **x must be the column**. That is the opposite
-# of the order in which you write an index, and everybody gets it wrong once.
+# Remember which axis is which. Threads are numbered with x changing fastest, so thread `(x, y)` is
+# number $16y + x$ of its block, and a warp is two rows of 16. And a matrix is stored row by row.
+# For neighbouring threads to touch neighbouring floats, **x must be the column**.
 
 # %%
 import numpy as np
@@ -40,7 +38,7 @@ rng = np.random.default_rng(0)
 # beforehand. Start your sum as `float32(0)`: to Numba a bare `0.0` is a float64, and most GPUs are
 # dozens of times slower at those.
 #
-# ```python
+# ```text
 # a = [[1, 2],      b = [[5],      out = [[1·5 + 2·6],    = [[17],
 #      [3, 4]]           [6]]             [3·5 + 4·6]]       [39]]
 # ```
@@ -72,10 +70,10 @@ naive = study(matmul_naive, 16)
 naive.plot_accesses(naive.parameters[1])
 
 # %% [markdown]
-# The picture is of one block, on a 16 × 16 product. Each step of the staircase is 16 threads that
-# all read the same 16 floats: they compute one row of `out`, so they need the same row of `a`, and
-# each fetches it for itself. In general every element of `a` is read $N$ times, and every element
-# of `b` $M$ times.
+# The picture is of one block, on a 16 × 16 product, with threads and elements both numbered row
+# after row. Each step of the staircase is 16 threads that all read the same 16 floats: they compute
+# one row of `out`, so they need the same row of `a`, and each fetches it for itself. In general
+# every element of `a` is read $N$ times, and every element of `b` $M$ times.
 #
 # Put that on lesson 12's roofline. Each turn of the loop reads 8 bytes and does 2 operations, a
 # multiplication and an addition: an **arithmetic intensity** of ¼ operation a byte. A modern GPU
@@ -162,17 +160,17 @@ tiled.plot_accesses("a_tile")
 # reuse.
 #
 # The panels show two rounds of your kernel. The staircase is still there, but it has moved to
-# shared memory. Look at the second and third panels together: element 15 is read by thread 0 and
-# then overwritten by thread 15. Only the barrier of step 4 keeps those in order.
+# shared memory. Look at the second and third panels together: each element is read by the 16
+# threads of its step, and then overwritten by one of them. Only the barrier of step 4 keeps those
+# in order.
 #
 # ## Banks
 #
 # Shared memory is fast because it is really 32 small memories side by side, called **banks**. Its
 # floats are dealt to them like cards: float 0 to bank 0, float 1 to bank 1, and float 32 to bank 0
 # again. Each bank can hand over one float at a time. So a warp is served at once if its 32 lanes
-# (its threads) ask 32 different banks, or if they ask for the very same float, which is
-# *broadcast*. But lanes that want different floats from one bank must take turns. That is a **bank
-# conflict**.
+# ask 32 different banks, or if they ask for the very same float, which is *broadcast*. But lanes
+# that want different floats from one bank must take turns. That is a **bank conflict**.
 #
 # Take a 32 × 32 tile. Element `[r, c]` is float number $32r + c$, so its bank is $c$. A row is
 # spread over all the banks, and a whole column lies in one. This kernel reads a column. The picture
@@ -220,8 +218,14 @@ column_reader(34).plot_banks("tile")
 # reused. Read a tile of `x` by rows into shared memory; wait; then write *rows* of `out`, which are
 # columns of the tile.
 #
-# Write `transpose`, for blocks of 32 × 32 threads and a grid that covers `x`. For a 2 × 3 `x`, `out`
-# is 3 × 2. The check wants both global accesses coalesced, and no bank conflict.
+# Two things are turned round: the floats within a tile, and the tile's own place. If `x` is 32 ×
+# 64, its second tile starts at row 0, column 32, and lands in `out` at row 32, column 0. So the
+# float that a thread writes is seldom the one that it read, and near an edge it may have one of
+# those jobs without the other.
+#
+# Write `transpose`, for blocks of 32 × 32 threads and a grid that covers `x`, with `blockIdx.x`
+# counting tiles across its columns. For a 2 × 3 `x`, `out` is 3 × 2. The check wants both global
+# accesses coalesced, and no bank conflict.
 
 # %% tags=["exercise"]
 from labgpt.kernels.numba.transpose import transpose
@@ -238,9 +242,8 @@ turned.plot_accesses(turned.arrays("shared")[0])
 #
 # ## Exercise 4: right, but slow
 #
-# From here on, two **device functions** take care of the edges. A device function is called from a
-# kernel, by each thread, and the compiler pastes it in. When a check speaks of a line "of another
-# cell", it means a line of these two.
+# From here on, two device functions, like those of lesson 15, take care of the edges. When a check
+# speaks of a line "of another cell", it means a line of these two.
 
 # %% tags=["show"]
 from labgpt.kernels.numba.matmul import load, store
@@ -248,7 +251,8 @@ from labgpt.kernels.numba.matmul import load, store
 # %% [markdown]
 # Attention's scores are $q\,k^\top$, for every head of every sequence. It would be a waste to
 # transpose $k$ first, so the kernel below reads it the other way round as it loads its tile. The
-# grid's third dimension, z, picks the head.
+# grid's third axis, z, picks the head: `q[z]` is a matrix with one query in each row, and `k[z]`
+# has one key in each row.
 #
 # Every number that it computes is right, yet it fails its check. Find out why, and mend it. The
 # obvious repair will uncover a second fault.
@@ -279,14 +283,13 @@ def attention_scores(out: DeviceArray, q: DeviceArray, k: DeviceArray) -> None:
 # %% [markdown]
 # ## The same trick, one level up
 #
-# Look again at the inner loop of your tiled matmul: two reads of shared memory for one multiply-add.
-# We have not removed the traffic, only moved it. A multiprocessor can do 64 or 128 multiply-adds in
-# the time that its shared memory serves 32 floats, so it still spends most of its time waiting.
+# Look again at the inner loop of your tiled matmul: two reads of shared memory for one
+# multiply-add. We have not removed the traffic, only moved it. An SM can do 64 or 128 multiply-adds
+# in the time that its shared memory serves 32 floats, so it still spends most of its time waiting.
 #
-# There is one faster place to keep a number: a thread's own **registers**, which is where its
-# variables live. To reuse a number from a register, a thread must compute more than one element.
-# Give it two rows and two columns. For each $k$ it reads two floats of `a` and two of `b`, and gets
-# four products:
+# There is one faster place to keep a number: a thread's own registers, where its variables live. To
+# reuse a number from a register, a thread must compute more than one element. Give it two rows and
+# two columns. For each $k$ it reads two floats of `a` and two of `b`, and gets four products:
 #
 # | | `left` | `right` |
 # |---|---|---|
@@ -300,7 +303,8 @@ def attention_scores(out: DeviceArray, q: DeviceArray, k: DeviceArray) -> None:
 #
 # Write the rounds of `matmul_squares`. A thread's rows are `row` and `row + 16`, and its columns
 # `column` and `column + 16`: keeping them 16 apart leaves neighbouring threads on neighbouring
-# floats. A round still covers 16 values of $k$. Use `load`.
+# floats. A round still covers 16 values of $k$, so each tile now has 512 floats for 256 porters to
+# carry. Use `load`.
 
 # %% tags=["exercise"]
 from labgpt.kernels.numba.matmul import matmul_squares
@@ -444,10 +448,10 @@ if timings := gpulab.recorded("17-matmuls", time_matmuls):
 #
 # <details><summary>Answer</summary>
 #
-# A block has at most 1,024 threads, so with one element a thread the limit is 32 × 32. More elements
-# a thread lift that limit, until the registers run out: a multiprocessor has 65,536, and 256 × 256
+# A block has at most 1,024 threads, so with one element a thread the limit is 32 × 32. More
+# elements a thread lift that limit, until the registers run out: an SM has 65,536, and 256 × 256
 # sums would take them all. Large tiles also mean few blocks, and a small matrix would leave most
-# multiprocessors with nothing to do.
+# SMs with nothing to do.
 #
 # </details>
 #

@@ -45,7 +45,10 @@ RIGHT = {
     ],
 }
 WRONG = {
-    "numba.matmul_naive": [(Edit("total = float32(0)", "total = 0.0"), "float32(0)")],
+    "numba.matmul_naive": [
+        (Edit("range(a.shape[1])", "range(len(a))"), "`a.shape[1]` terms"),
+        (Edit("total = float32(0)", "total = 0.0"), "float32(0)"),
+    ],
     "numba.matmul_tiled": [
         (Edit("    for start", LEAVE_EARLY), "Launch"),
         (Edit("cuda.syncthreads()", "pass"), "Race"),
@@ -53,6 +56,7 @@ WRONG = {
     ],
     "numba.transpose": [(TRANSPOSE_DIRECTLY, "sectors")],
     "numba.matmul_squares": [
-        (Edit("upper * left", "load(a, row, start + k) * left"), "Each element of `a` is read")
+        (Edit("a.shape[1], 16)", "a.shape[1], 32)"), "only 16 values"),
+        (Edit("upper * left", "load(a, row, start + k) * left"), "Each element of `a` is read"),
     ],
 }
