@@ -44,7 +44,7 @@ LAY_OUT = KernelExercise(
     hints=(
         "Work out `i` as `add_narrow` does, and return if there is no such cell.",
         "Cell `i` holds byte `i - 1`, if there is one. Test that before you read: `text` needs a "
-        "guard at each end.",
+        "guard at each end, which is two comparisons joined by `&&`.",
     ),
     cases=lambda rng: [
         _text(rng, 3, 5, 8),
@@ -208,6 +208,11 @@ MARK_SITES = KernelExercise(
             "previous",
         ),
         "In a run such as `aaa`, only every second pair merges.": ("a != b ||", "true ||"),
+        "Ask `ends_odd_run` only when `a == b`.": ("a != b ||", ""),
+        "`marks` holds rubbish beforehand. Gather the bits in a variable, and overwrite it.": (
+            "marks[group] = bits",
+            "marks[group] |= bits",
+        ),
     },
     budgets=(
         Instructions(WIDE_LOAD, "a 16-byte load", least=0.9, advice="Copy a whole `Eight`."),
@@ -237,6 +242,8 @@ JOIN_SITES = KernelExercise(
     reference=lessons_own("18", "cuda.join_sites"),
     mistakes={
         "The two cells at the seam must become holes.": ("cells[i - 1] = cells[i] = HOLE;", ""),
+        "Sites are missed. `bits & (1 << k)` gives 0 or `1 << k`, not 0 or 1, and it needs "
+        "brackets round it before you compare it.": ("= marks[group]", "= marks[group] & 1"),
         "The last cell must hold the mirrored id.": ("= mirrored(c)", "= c"),
         "The holes have overwritten a one-byte token's new id: make them first.": (
             "= mirrored(c);",
@@ -276,6 +283,13 @@ UPDATE_COUNTS = KernelExercise(
             " && !is_site(start - length_b)",
             "",
         ),
+        "Sites that touch are treated as if each were alone. Ask `is_site` about both sides.": (
+            " && !is_site(start - length_b)",
+            "",
+            "is_site(end + length_a) ? c : y",
+            "y",
+        ),
+        "At the end of the text `y` is a hole, and makes no pair.": ("y != HOLE", "true"),
         "Where two sites touch, the new pair is `(c, c)`.": (
             "is_site(end + length_a) ? c : y",
             "y",

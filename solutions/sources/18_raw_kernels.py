@@ -28,12 +28,19 @@ add_narrow = kernel("add_narrow", "teaching/wide_loads.cu:narrow")
 # %% [markdown]
 # `__global__` marks a kernel, as `@cuda.jit` did, and `void` says that it returns nothing.
 # `extern "C"` keeps its name as you wrote it, so that Python can find it. Statements end in
-# semicolons, braces do the work of indentation, and each variable is declared with its type.
+# semicolons, braces do the work of indentation, and each variable is declared with its type. A
+# variable lasts until the closing brace, and holds rubbish until you give it a value. The test of
+# an `if` goes in round brackets, and the braces after it may be left out if they would hold just
+# one statement.
 #
 # | Numba | CUDA C++ |
 # |---|---|
 # | `cuda.grid(1)` | `blockIdx.x * blockDim.x + threadIdx.x` |
-# | `for k in range(a, b):` | `for (int k = a; k < b; k++) { ... }` |
+# | `if p:`, `elif q:`, `else:` | `if (p) { ... } else if (q) { ... } else { ... }` |
+# | `for k in range(a, b):` | `for (int k = a; k < b; k++) { ... }`: the start, the test, and the step |
+# | `while p:` | `while (p) { ... }` |
+# | `return`, to leave a kernel early | `return;` |
+# | `done = False` | `bool done = false;` |
 # | `and`, `or`, `not` | `&&`, <code>&#124;&#124;</code>, `!` |
 # | `x if test else y` | `test ? x : y` |
 # | `a // b`, for integers that are not negative | `a / b` |
@@ -46,15 +53,15 @@ add_narrow = kernel("add_narrow", "teaching/wide_loads.cu:narrow")
 # | `SIZE = 256`, a constant | `constexpr int SIZE = 256;` |
 # | `# a comment` | `// a comment` |
 #
-# The operators on bits are as in Python: `1 << k` is a number with only bit `k` set, `|` sets bits,
-# and `&` picks them out.
+# `==`, `!=`, `+=`, `min` and `max` are as in Python, there is no `**`, and `k++` is short for
+# `k += 1`. Take care with `if (i = 0)`: it compiles, and sets `i` to 0.
 #
 # The real difference is in the arguments. `float* out` is not an array but a **pointer**: the
 # address of a float, and nothing more. It has no size and no shape, which is why `n` is passed
 # beside it. `out + i` is the address `i` floats further on, `*` fetches what is at an address, and
-# `out[i]` is short for `*(out + i)`. An `&` in front goes the other way, from a thing to its address. `const`
-# promises not to write there. And `x[-1]` is not the last element. It is whatever happens to lie
-# before the first.
+# `out[i]` is short for `*(out + i)`. An `&` in front goes the other way, from a thing to its
+# address. In `const float* x`, the `const` promises not to write through `x`. And `x[-1]` is not
+# the last element. It is whatever happens to lie before the first.
 #
 # Who compiles it? **NVRTC**, NVIDIA's compiler in the form of a library, turns a string of source
 # into machine code while your program runs. **CuPy**, which is NumPy for GPUs, calls it and launches
@@ -87,8 +94,9 @@ print(type(add_narrow).__name__, out)
 # 32,767 ids in half the memory of an `int`. A cell that holds no token is a **hole**, written −1.
 # With a hole at each end of the text, any token can look at its neighbours without a guard.
 #
-# Write `lay_out`. The grid may have more threads than there are cells. If the compiler objects, it
-# names a line of your code: mend its *first* complaint, since the others often follow from that.
+# Write `lay_out`. The grid may have more threads than there are cells. If the compiler objects,
+# mend its *first* error, since the others often follow from that. `kernel.cu(7)` means line 7 of
+# the cell, and a missing semicolon is usually blamed on the line after it.
 #
 # ```python
 # for_each(8, lay_out, cells, 8, text, 3)  # text = [97, 98, 99] gives [-1, 97, 98, 99, -1, -1, -1, -1]
@@ -136,6 +144,10 @@ count_pairs = kernel(
 # float4 four = *(const float4*)(data + 8);                  // data[8] to data[11], in one load
 # *(float4*)(data + 12) = make_float4(four.w, 0, 0, four.x);  // and one store
 # ```
+#
+# Read the first line from the right: take the address of `data[8]`, treat it as that of a `float4`,
+# and fetch what is there. A `float4` has no arithmetic of its own, so you work on its members one
+# by one.
 #
 # There are two conditions. All four floats must exist. And the address must be **aligned**, which
 # here means a multiple of 16, or the kernel dies. A new array always starts at such an address, so
@@ -269,9 +281,14 @@ if speeds := gpulab.recorded("18-occupancy", measure_occupancy):
 #
 # ## Exercise 4: mark the sites
 #
-# Each thread takes 8 cells, which is 16 bytes, and writes one byte of marks. A `struct` is a bundle
-# of your own making, and `alignas(16)` lets the compiler copy this one with a single load, just like
-# a `float4`. For a variable `own` of that type, the cells are `own.cell[0]` to `own.cell[7]`.
+# Each thread takes 8 cells, which is 16 bytes, and writes one byte of marks. Bit $k$ of a number is
+# its binary digit worth $2^k$, so sites at a thread's cells 0 and 2 make `00000101`, which is 5. As
+# in Python, `1 << k` is the number with only bit `k` set, `p | q` has the bits that are set in
+# either, and `p & q` those that are set in both.
+#
+# A `struct` is a bundle of your own making, and `alignas(16)` lets the compiler copy this one with
+# a single load, just like a `float4`. For a variable `own` of that type, the cells are
+# `own.cell[0]` to `own.cell[7]`.
 #
 # Cell `i` is a site if token `a` ends in cell `i - 1` and token `b` starts in cell `i`. `token_in`
 # reads the first of those for you. The second must hold `b` itself, for a mirrored `b` is where a
@@ -281,6 +298,9 @@ if speeds := gpulab.recorded("18-occupancy", measure_occupancy):
 # When `a == b`, pairs overlap, as in `aaa`. Then, and only then, a site must also satisfy
 # `ends_odd_run(cells, i, a, length_a)`, which is lesson 16's walk back along the run. `length_a` is
 # the length of token `a` in bytes.
+#
+# `marks` holds rubbish beforehand, and cell 0 has no cell before it. Apart from `ends_odd_run`, a
+# thread needs only one wide load, one narrow load for the cell before the eight, and one write.
 
 # %% tags=["exercise"]
 mark_sites = kernel(
@@ -312,9 +332,12 @@ run.plot_accesses(run.parameters[1])
 #
 # ## Exercise 5: join them
 #
-# Now rewrite each site. The new token has `c` in its first cell, `mirrored(c)` in its last, and
-# holes between. There is again a thread for each byte of marks, and most will find it zero. A token
-# may reach into other threads' groups, and that is safe: no two sites share a cell.
+# Now rewrite each site. The new token has its id, `c`, in its first cell, `mirrored(c)` in its
+# last, and holes between. There is again a thread for each byte of marks, and most will find it
+# zero. A token may reach into other threads' groups, and that is safe: no two sites share a cell.
+#
+# To test a bit, shift it down to place 0 and keep only that place: `(bits >> k) & 1` is 1 if bit
+# `k` is set. Be generous with brackets. Unlike Python, C++ works out `==` and `!=` before `&`.
 #
 # To get from the table's second row to its third, the site is 2, `c` is 257, `length_a` is 1 and
 # `length_b` is 2. Work that through by hand first, and mind the order of your writes.
@@ -347,9 +370,13 @@ join_sites = kernel(
 #
 # ## Exercise 6: update the counts
 #
-# Write the changes for one site. This kernel runs after `mark_sites` and before `join_sites`, so the
-# cells still hold the old tokens. At the ends of the text, $x$ or $y$ is a hole and makes no pair.
-# The check compares your table with a count from scratch.
+# Write the changes for one site. This kernel runs after `mark_sites` and before `join_sites`, so
+# the cells still hold the old tokens. At the ends of the text, $x$ or $y$ is a hole and makes no
+# pair. The check compares your table with a count from scratch.
+#
+# Two helpers are ready, and `auto name = [&](...) { ... };` is just how C++ defines one function
+# inside another. `change(p, q, -1)` takes one off the count of the pair $(p, q)$, and `is_site(j)`
+# says whether cell `j` is marked. The loop visits each of this thread's sites, as `i`.
 
 # %% tags=["exercise"]
 update_counts = kernel(
@@ -476,9 +503,9 @@ likely_sites = kernel("likely_sites", "bpe/find_sites.cu:likely_sites")
 # most of the others fall on a few common neighbours. That is lesson 16's contention, and it has the
 # same cure. Each block gathers its changes in a small hash table in shared memory. The global
 # counts are a hash table too, since a square one for 32,768 ids would have a billion counters.
-# Below, a pair tries four slots in turn. `claim` uses compare and swap, and succeeds if the slot
-# was free or is already that pair's. If all four are taken, the change goes straight to the global
-# table.
+# Below is a `struct` with functions in it, like a Python class. In `add`, a pair tries four slots
+# in turn. `claim` uses compare and swap, and succeeds if the slot was free or is already that
+# pair's. If all four are taken, the change goes straight to the global table.
 
 # %% tags=["listing"]
 tally = kernel("Tally", "bpe/pair_table.cuh:tally")

@@ -68,6 +68,8 @@ WRONG = {
         (Edit("first + 4 <= n", "false", "i < n;", "i < min(n, first + 4);"), "16-byte load"),
     ],
     "cuda.mark_sites": [
+        (Edit("a != b ||", ""), "only when `a == b`"),
+        (Edit("marks[group] = bits", "marks[group] |= bits"), "holds rubbish"),
         (Edit("first > 0 ? cells[first - 1] : HOLE", "cells[first - 1]"), "Out of bounds"),
         (Edit("first > 0 ? cells[first - 1] : HOLE", "HOLE"), "cell before the group"),
         (Edit("marks[group] = bits;", "if (bits) marks[group] = bits;"), "never written"),
@@ -79,6 +81,15 @@ WRONG = {
         ),
     ],
     "cuda.join_sites": [
+        (
+            Edit(
+                EACH_SET_BIT,
+                "for (int k = 0; k < 8; k++) if (marks[group] & (1 << k) != 0) {",
+                "__ffs(bits) - 1",
+                "k",
+            ),
+            "needs brackets",
+        ),
         (Edit("    if (8 * group >= size) return;\n", ""), "Out of bounds"),
         (Edit("i + length_b - 1", "i + length_b"), "cells"),
         (
@@ -87,6 +98,11 @@ WRONG = {
         ),
     ],
     "cuda.update_counts": [
+        (
+            Edit("is_site(start - length_b)", "false", "is_site(end + length_a)", "false"),
+            "as if each were alone",
+        ),
+        (Edit("y != HOLE", "true"), "makes no pair"),
         (Edit("change(a, b, -1)", "counts[a * vocab_size + b] -= 1"), "Race"),
         (Edit("x != HOLE && ", ""), "Out of bounds"),
         (Edit(" && !is_site(start - length_b)", ""), "both have counted"),
