@@ -14,8 +14,7 @@ from tqdm import tqdm
 from gpulab import exercises
 from gpulab.checking import LOOKS, Result
 from gpulab.classroom import syllabus
-from gpulab.classroom.answers import Answers, stand_ins
-from gpulab.classroom.marking import best_of, course_fingerprint, helper_files, mark
+from gpulab.classroom.marking import best_of, course_fingerprint, helper_files, load_passed, mark
 from gpulab.classroom.notebooks import Notebook
 from gpulab.classroom.syllabus import Lesson
 from gpulab.classroom.workspace import RECORDS, Workspace
@@ -96,14 +95,15 @@ def passed_answers(names: Collection[str], workspace: Workspace | None = None) -
         if any(exercise.name in wanted for exercise in exercises.of_lesson(lesson.number))
     ]
     found, before = {}, dict(substitutions)
-    for copy in _checked_copies(workspace or Workspace.find(), lessons)[0]:
-        answers = Answers(copy.notebook.cells, Notebook.read(copy.lesson.unsolved).cells)
+    workspace = workspace or Workspace.find()
+    helpers = helper_files(workspace.folder)
+    for copy in _checked_copies(workspace, lessons)[0]:
         lacking: list[str] = []
         for name, result in copy.results.items():
             if result.status in ("failed", "not_attempted"):
                 lacking.append(name)
             elif result and name in wanted:
-                found[name] = answers.load(name.partition(".")[2], stand_ins(copy.lesson, lacking))
+                found[name] = load_passed(copy.notebook, copy.lesson, helpers, name, lacking)
     substitutions.clear()
     substitutions.update(before)
     return found
