@@ -26,6 +26,7 @@ class Recording(Shown):
     value: Any
     hardware: str
     recorded: bool
+    lacking: str = "GPU"  # why it could not be measured here
 
     def __bool__(self) -> bool:
         return bool(self.hardware)
@@ -36,8 +37,8 @@ class Recording(Shown):
 
     def __str__(self) -> str:
         if not self:
-            return "This measurement needs a GPU, and none has been recorded yet."
-        reason = "There is no GPU here, so these" if self.recorded else "These"
+            return f"This measurement needs a {self.lacking}, and none has been recorded yet."
+        reason = f"There is no {self.lacking} here, so these" if self.recorded else "These"
         return f"{reason} figures were {self.label}."
 
     @property
@@ -45,17 +46,19 @@ class Recording(Shown):
         return ORANGE if self else GREY
 
 
-def recorded(name: str, measure: Callable[[], Any]) -> Recording:
+def recorded(name: str, measure: Callable[[], Any], needs: str | None = None) -> Recording:
     """Run `measure()` if there is a GPU. If not, load what it returned on another machine.
 
     It returns Timings, numbers and text, in any lists and dicts; tuples and arrays come back as
     lists. With GPULAB_RECORD=1 the result is saved for others, and any other value is a folder
-    to save it in.
+    to save it in. `needs` names a package without which it is loaded too.
     """
     if not re.fullmatch(r"[\w.-]+", name):
         raise LabError(f"{name!r} cannot name a recording: use letters, digits and dashes.")
-    if gpu() is None:
-        found = load(name)
+    lacking = f"{needs} package" if needs and not find_spec(needs) else None
+    lacking = "GPU" if gpu() is None else lacking
+    if lacking:
+        found = replace(load(name), lacking=lacking)
         show_once_a_cell(found)
         return found
     text = json.dumps(measure(), default=_plain)

@@ -108,6 +108,9 @@ def test_a_recording_comes_back_labelled(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GPULAB_RECORD", "1")
     gpulab.recorded("steps", lambda: {"time": made, "loss": np.arange(2)})
 
+    assert gpulab.recorded("steps", pytest.fail, needs="no_such_module").recorded
+    assert "no no_such_module package here" in capsys.readouterr().out
+
     monkeypatch.setattr(recordings, "gpu", lambda: None)
     found = gpulab.recorded("steps", pytest.fail)
     assert "recorded on a card" in capsys.readouterr().out and found.value["loss"] == [0, 1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -39,6 +40,8 @@ class GPT:
         has_bf16 = on_gpu and torch.cuda.get_device_capability(self.device) >= (8, 0)
         if path == "bf16" and on_gpu and not has_bf16:
             raise LabError("This GPU has no bf16, which came with sm_80: use the fp32 path.")
+        if compile and on_gpu and not find_spec("triton"):
+            raise LabError("Compiling for a GPU needs Triton: install it, or do not compile.")
         self.path = path or ("bf16" if has_bf16 else "fp32")
         place = torch.cuda.get_device_name(self.device) if on_gpu else "CPU"
         self.description = f"{self.path} on the {place}" + ", compiled" * compile
