@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gpulab import exercises
+from gpulab.classroom.colab import first_cell
 from gpulab.classroom.inlining import inline, with_includes
 from gpulab.classroom.syllabus import LESSONS, REPOSITORY, SOLUTIONS, Lesson
 from gpulab.errors import LabError
@@ -21,20 +22,6 @@ from gpulab.files import replacing
 TAGS = {"show", "exercise", "starter", "listing", "code"}
 
 _DECORATING = re.compile(r".*\.(set|set_\w+|legend|colorbar|suptitle|plot|bar|barh|imshow|text)")
-_SET_UP = """\
-# Set-up. In Colab this installs what is missing. On your own machine it installs nothing.
-import importlib.util
-import subprocess
-import sys
-
-if importlib.util.find_spec("gpulab") is None:
-    course = "git+{repository}"
-    subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", course], check=True)
-    importlib.invalidate_caches()
-
-import gpulab
-
-gpulab.start_lesson("{number}")"""
 
 
 @dataclass(frozen=True)
@@ -79,7 +66,7 @@ def lesson_cells(
     links = _links(lesson)
     return [
         Cell("markdown", f"# {lesson}\n\n{links}"),
-        Cell("code", _SET_UP.format(repository=REPOSITORY, number=lesson.number)),
+        Cell("code", first_cell(REPOSITORY, lesson.number)),
         *_body(written, wanted, packages),
         Cell("markdown", f"---\n\n{links}"),
     ]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gpulab.errors import LabError
 
-# Where Colab installs the course from. After changing it, run `gpulab build`.
-REPOSITORY = "https://example.com/gpulab.git"
+# The git URL that Colab installs the course from: not set yet. Set it, then run `gpulab build`.
+REPOSITORY = ""
 
 FIRST_KERNEL_LESSON = "14"
 ROOT = Path(__file__).resolve().parents[2]  # the checkout, or site-packages

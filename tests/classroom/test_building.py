@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from gpulab import LabError, exercises
-from gpulab.classroom import building, syllabus
+from gpulab.classroom import building, colab, syllabus
 from gpulab.classroom.inlining import inline, with_includes
 
 MODULE = '''
@@ -155,7 +155,7 @@ def test_tags_raw_cells_and_links(cut, tmp_path):
         "".join(cell["source"]) for cell in notebook["cells"]
     )
     assert "(01_measuring.ipynb)" in title and "(03_a_real_tokenizer.ipynb)" in title
-    assert syllabus.REPOSITORY in set_up
+    assert set_up == colab.first_cell(syllabus.REPOSITORY, "02")
     assert listing.startswith("```python") and hints.endswith("</details>" * 3)
     assert (stub, raw, plot) == ("faulty", "%%cuda f\n// text", 'axes.set(xlabel="x");')
     assert check.endswith('framed = gpulab.checked("python.framed", framed, reference)')
