@@ -70,6 +70,10 @@ MATMUL_COALESCED = matmul_exercise(
             "column = blockIdx.x",
             "column = blockIdx.y",
         ),
+        "`row` and `column` now follow the same index, so only a diagonal is computed.": (
+            "blockIdx.y * 32 + threadIdx.y",
+            "blockIdx.y * 32 + threadIdx.x",
+        ),
         "Out of bounds": (" || column >= N", ""),
     },
     budgets=tuple(Sectors(name, 4, advice=ALONG_A_ROW) for name in ("a", "b", "out")),
@@ -121,6 +125,10 @@ MATMUL_REGISTERS = matmul_exercise(
             "b_tile[k][x + 16 * j]",
             "b_tile[k][8 * x + j]",
         ),
+        "A thread's rows are 16 apart, and so are its columns: see the frame's last loop.": (
+            *("a_tile[y + 16 * i]", "a_tile[8 * y + i]"),
+            *("b_tile[k][x + 16 * j]", "b_tile[k][8 * x + j]"),
+        ),
         "`i` picks the row, which goes with `a`, and `j` the column, which goes with `b`.": (
             "a_part[i] * b_part[j]",
             "a_part[j] * b_part[i]",
@@ -155,6 +163,10 @@ MATMUL_VECTORS = matmul_exercise(
     mistakes={
         "Misaligned": ("tiles.a[k][y + 64 * half]", "tiles.a[k][y / 4 + 64 * half]"),
         "A thread's second four rows start 64 after its first.": ("y + 64 * half", "y + 4 * half"),
+        "A thread's second four rows, and its second four columns, start 64 after its first.": (
+            *("y + 64 * half", "y + 4 * half"),
+            *("x + 64 * half", "x + 4 * half"),
+        ),
         "`y` goes with `a`, and `x` with `b`.": ("[k][y + 64", "[k][x + 64"),
     },
     budgets=(
@@ -186,6 +198,10 @@ MATMUL_BUFFERED = matmul_exercise(
         "Every round multiplies the first slab again, or one that lags behind.": (
             "K, start + DEPTH)",
             "K, start)",
+        ),
+        "Every round multiplies the first slab: the two sets of tiles must change places.": (
+            *("stash(tiles[now], next)", "stash(tiles[start > 0], next)"),
+            *("multiply(sums, tiles[now]", "multiply(sums, tiles[0]"),
         ),
         "one barrier a slab": ("tiles[now], y, x);", "tiles[now], y, x); __syncthreads();"),
     },

@@ -99,6 +99,12 @@ RESIDUAL_LAYERNORM = KernelExercise(
             *("(values[k] - mean) * (values[k] - mean)", "values[k] * values[k]"),
             *("/ C + EPSILON", "/ C - mean * mean + EPSILON"),
         ),
+        "A lane has only its own part of the row: find the mean with `warp_sum`.": (
+            "warp_sum(sum)",
+            "sum",
+        ),
+        "Add `EPSILON` to the variance, under the square root.": (" + EPSILON", ""),
+        "A gain belongs to a column, and `k` is only a lane's slot.": ("gain[c]", "gain[k]"),
         "The next block needs the sum: write it back to `stream`.": ("stream[c] = values[k];", ""),
     },
     budgets=(*_read_once("stream", "branch"), Reads("out", 0), IN_REGISTERS, *_in_step("branch")),
@@ -151,6 +157,7 @@ SWIGLU_BACKWARD = KernelExercise(
     mistakes={
         GUARD: ("if (i >= n) return;", ""),
         "σ depends on the gate too: the product rule has two terms.": (" + g * s * (1.0f - s)", ""),
+        "The gate is a factor too, beside σ: the product rule has two terms.": ("(s + g", "(g"),
         "`expf(-g)` can be infinite. Write the slope as σ (1 − σ).": (
             "s * (1.0f - s)",
             "expf(-g) * s * s",
@@ -191,6 +198,7 @@ ROPE = KernelExercise(
             "= pair[0] * s",
         ),
         "The layout is (B, T, H, D): neighbouring heads share a position.": ("/ H % T", "% T"),
+        "Only the first sequence was turned, and there are B of them.": ("B * T * H", "T * H"),
         "The backward pass turns the other way.": ("direction * ", ""),
     },
     budgets=(*_read_once("x"), *_in_step("x")),
@@ -220,6 +228,9 @@ RMSNORM_BACKWARD = KernelExercise(
         "Race": ("atomicAdd(&d_gain[column(k)], totals[k])", "d_gain[column(k)] += totals[k]"),
         "Each x also moves r, and through it the whole row.": (" - n[k] * along", ""),
         "`scales` holds 1 / r already.": ("scale = scales[row]", "scale = 1.0f / scales[row]"),
+        "Each row has a scale of its own.": ("scales[row]", "scales[my_warp()]"),
+        "The gain's gradient adds up dy × n, with no gain in it.": ("+= d * n", "+= d_n[k] * n"),
+        "An array starts as rubbish, unless you give it `= {}`.": ("[PER_LANE] = {}", "[PER_LANE]"),
         "The mean is over the whole row: add up across the warp.": ("warp_sum(along)", "along"),
     },
     budgets=(

@@ -60,7 +60,7 @@ ONLINE_SOFTMAX = KernelExercise(
         "The last loop needs the whole row's peak in `peak`.": ("peak = row_peak;", ""),
     },
     budgets=(
-        Reads("x", most=2, advice="Find the peak and the total in the same loop."),
+        Reads("x", most=2, advice="Give a score to one lane. Do peak and total in the same loop."),
         Sectors("x", advice="At each step, neighbouring lanes should read neighbouring floats."),
         BusyLanes("x", advice="Share the row among all the lanes."),
     ),
@@ -93,6 +93,12 @@ def _absorb(*arguments: np.ndarray, slip: str = "") -> tuple[np.ndarray, ...]:
     return tuple(x.astype(np.float32) for x in results)
 
 
+def _absorb_with_one_peak(peak: Any, total: Any, mixed: Any, scores: Any, values: Any) -> Any:
+    top = np.maximum(peak, scores.max())
+    past, powers = np.exp(peak - top), np.exp(scores - top)
+    return top, total * past + powers.sum(1)[:, None], mixed * past + powers @ values
+
+
 ABSORB = Exercise(
     name="numpy.absorb",
     hints=(
@@ -102,11 +108,12 @@ ABSORB = Exercise(
         "gains the powers' sum, and `mixed` gains their matrix product with the values.",
     ),
     cases=_absorb_cases,
-    oracle=lambda *arguments: _absorb(*arguments),
+    oracle=lambda peak, total, mixed, scores, values: _absorb(peak, total, mixed, scores, values),
     mistakes={
         "`mixed` was measured against the old peak too.": partial(_absorb, slip="mixed"),
         "the old total must shrink when the peak rises.": partial(_absorb, slip="total"),
         "the old peak may be higher than this tile's.": partial(_absorb, slip="tile's peak"),
+        "each query has a peak of its own: give `max` an axis.": _absorb_with_one_peak,
         "leave the division until after the last tile.": partial(_absorb, slip="divided"),
     },
     forbidden=("scipy", "torch"),
@@ -183,6 +190,11 @@ FLASH_FORWARD = KernelExercise(
     mistakes={
         "`mixed` must shrink with `total` when the peak rises.": (", mixed = shrink * mixed", ""),
         "Key `j` of a tile is at position `start + j`.": ("start + j > t", "j > t"),
+        "`query` has `SCALE` in it already.": ("= dot(query", "= SCALE * dot(query"),
+        "The walk stops too soon: it must reach the block's last query, not its first.": (
+            "start < min(first + ROWS, T)",
+            "start <= first",
+        ),
         "`copy_tile` needs the whole block, so the walk's length must not depend on `t`.": (
             "start < min(first + ROWS, T)",
             "start <= t",
@@ -221,6 +233,10 @@ FLASH_WINDOW = KernelExercise(
     mistakes={
         "Minus infinity less minus infinity is NaN.": ("-1e30f", "MINUS_INFINITY"),
         "The block's first query looks back beyond `first`.": ("first - window + 1", "first"),
+        "`copy_tile` needs the whole block, so the walk's start must not depend on `t`.": (
+            "first - window + 1",
+            "t - window + 1",
+        ),
         "The walk must not start before key 0.": (
             "max(first - window + 1, 0)",
             "first - window + 1",
@@ -315,6 +331,12 @@ FLASH_BACKWARD_KEYS = _backward_exercise(
         ),
         "The log-total is the query's, not the key's.": ("log_totals[t]", "log_totals[s]"),
         "The overlap is the query's, not the key's.": ("overlaps[t]", "overlaps[s]"),
+        "The log-total and the overlap are the query's, so they change at each step.": (
+            *("log_totals[t]", "log_totals[s]"),
+            *("overlaps[t]", "overlaps[s]"),
+        ),
+        "Nothing has been scaled here, so the score needs `SCALE`.": ("SCALE * dot", "dot"),
+        "The gradient of a key needs a factor of `SCALE`.": ("d_key = SCALE * d_key;", ""),
         REPLACE_IT: ("s <= t ? expf", "(s <= t) * expf", " : 0.0f;", ";"),
     },
 )

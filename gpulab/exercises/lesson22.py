@@ -61,6 +61,14 @@ ROUND_TO_BF16 = KernelExercise(
         "A tie must go to the even neighbour, which is not always the larger.": ("+ odd", "+ 1"),
         "A tie must go to the even neighbour, which is not always the smaller.": ("+ odd", ""),
         "A NaN needs a case of its own.": ("isnan(x[i]) ? 0x7FFF : ", ""),
+        "Infinity is not NaN: its exponent is all ones too, but its fraction is zero.": (
+            "isnan(x[i])",
+            "!isfinite(x[i])",
+        ),
+        "Negative ties go the wrong way. Keep the bits `unsigned`: an odd `int` % 2 may be -1.": (
+            "(bits >> 16) & 1",
+            "(int(bits) >> 16) % 2 == 1",
+        ),
     },
     budgets=(
         Sectors("x", advice=NEIGHBOURS),
@@ -119,7 +127,7 @@ MATMUL_MIXED = KernelExercise(
         ),
         "To C++ a bf16 is just an integer: `widen` it before you multiply.": (
             PRODUCT,
-            "float(a_tile[y][k]) * b_tile[k][x]",
+            "a_tile[y][k] * b_tile[k][x]",
         ),
     },
     budgets=tuple(Reads(name, 2, advice="Keep the tiles.") for name in "ab"),
@@ -159,22 +167,32 @@ def _in_order_of_birth(
     return offsets
 
 
+def _clash(offsets: list[int], tensors: Lifetimes) -> str:
+    ends = [offset + size for offset, (size, _, _) in zip(offsets, tensors, strict=True)]
+    for i, j in combinations(range(len(tensors)), 2):
+        moment, byte = max(tensors[i][1], tensors[j][1]), max(offsets[i], offsets[j])
+        if moment <= min(tensors[i][2], tensors[j][2]) and byte < min(ends[i], ends[j]):
+            return f"Tensors {i} and {j} both hold byte {byte:,} during launch {moment}."
+    return ""
+
+
 def _what_is_wrong_with_plan(offsets: Any, tensors: Lifetimes) -> str:
     if not isinstance(offsets, list) or len(offsets) != len(tensors):
         return "It must return a list with one offset for each tensor, in the order given."
     for i, offset in enumerate(offsets):
         if not isinstance(offset, int | np.integer) or offset < 0 or offset % 256:
             return f"Tensor {i} is at {offset!r}, which is not one of 0, 256, 512, ..."
+    if clash := _clash(offsets, tensors):
+        if _clash(offsets, sorted(tensors, key=lambda tensor: -tensor[0])):
+            return clash
+        return f"{clash} Return the offsets in the order given, not largest tensor first."
     ends = [offset + size for offset, (size, _, _) in zip(offsets, tensors, strict=True)]
-    for i, j in combinations(range(len(tensors)), 2):
-        moment, byte = max(tensors[i][1], tensors[j][1]), max(offsets[i], offsets[j])
-        if moment <= min(tensors[i][2], tensors[j][2]) and byte < min(ends[i], ends[j]):
-            return f"Tensors {i} and {j} both hold byte {byte:,} during launch {moment}."
     alive = (sum(_padded(s) for s, a, b in tensors if a <= t <= b) for _, t, _ in tensors)
     if (total := max(ends, default=0)) > 2 * (peak := max(alive, default=0)):
         return (
             f"The plan is safe, but it takes {total:,} bytes, and at most {peak:,} are ever alive "
-            "at once. Twice that is allowed: let tensors that never meet share their bytes."
+            "at once. Twice that is allowed: let tensors that never meet share their bytes, "
+            "and put each in the lowest gap that fits it."
         )
     return ""
 
@@ -305,6 +323,10 @@ CLOSE_STEP = KernelExercise(
             "*step += 1",
             "*step++",
         ),
+        "Either array may be longer than the block.": (
+            *("i < rows;", "i < min(rows, blockDim.x);"),
+            *("i < parts;", "i < min(parts, blockDim.x);"),
+        ),
         "Thread 0 has only its own share of the losses.": ("loss = block_sum(loss);", ""),
     },
     budgets=tuple(
@@ -353,8 +375,8 @@ REPLAYABLE_ADAMW = KernelExercise(
         "themselves. Then leave the gradient ready for the next step.",
     ),
     cases=lambda rng: [
-        _update(rng, 3, 4, step=1),
-        _update(rng, 11, 4, step=40),
+        _update(rng, 3, 4, step=40),  # first, since a rate of 0 looks like a weight never stored
+        _update(rng, 11, 4, step=1),
         _update(rng, ragged(rng, 600), 256, step=int(rng.integers(2, 8))),
     ],
     oracle=_update_oracle,
@@ -363,6 +385,11 @@ REPLAYABLE_ADAMW = KernelExercise(
         "One `int` divided by another is rounded down: convert first.": (
             "t / warm_up",
             "*step / warm_up",
+        ),
+        "`close_step` has added 1 to `*step` already.": ("t = *step,", "t = *step + 1,"),
+        "`update` changed your copies, and nothing stored them in the arrays.": (
+            "update(weights[i], mean[i], mean_square[i],",
+            "float w = weights[i], m = mean[i], v = mean_square[i]; update(w, m, v,",
         ),
         "The rate stops rising at its peak.": ("fminf(1.0f, t / warm_up)", "t / warm_up"),
         "The gradient is multiplied by `*clip` first.": (" * *clip", ""),

@@ -134,11 +134,14 @@ coalesced.plot_sectors(coalesced.parameters[2])
 # ## Exercise 2: rung 3, tiles in shared memory
 #
 # The loop still reads global memory twice for each multiply-add. You know the cure from lesson 17:
-# the block fetches a tile of each matrix, waits, uses them, and waits again. Write it in C++, where
-# a barrier is `__syncthreads()`.
+# the block fetches a tile of each matrix, waits, uses them, and waits again. Write it in C++,
+# where a barrier is `__syncthreads()`. An array that a kernel declares for itself *can* have two
+# dimensions, and each index gets its own brackets: `a_tile[2][5]`.
 #
-# `load(matrix, rows, columns, row, column)` gives zero beyond the edges, so you need no guard of your
-# own. For example, `load(a, M, K, 2, 5)` is `a[2 * K + 5]` if `a` has such an element.
+# `load(matrix, rows, columns, row, column)` gives zero beyond the edges, so you need no guard of
+# your own. For example, `load(a, M, K, 2, 5)` is `a[2 * K + 5]` if `a` has such an element. (The
+# word `inline` suggests to the compiler that it paste a function's body into its caller. You can
+# read past it.)
 
 # %% tags=["exercise"]
 matmul_shared = kernel("matmul_shared", "fp32/matmul_shared.cu:kernel")
@@ -198,9 +201,10 @@ axes.legend(loc="upper center")
 #
 # ## Exercise 3: the outer product
 #
-# The frame loads the slabs and writes the results. A slab has 1,024 floats, so each thread carries
-# four of each. The block is now a plain line of 256 threads, and each works out its own `x` and
-# `y`.
+# The *frame*, the code that you are given, loads the slabs and writes the results. Its `= {}`
+# starts `sums` at zero; without that, a C++ variable starts as rubbish. A slab has 1,024 floats,
+# so each thread carries four of each. The block is now a plain line of 256 threads, and each works
+# out its own `x` and `y`.
 #
 # You write the arithmetic, with `#pragma unroll` before your outer loops. The thread at
 # `x = 3, y = 2` owns rows 2, 18, ..., 114 and columns 3, 19, ..., 115 of the tile, and its
@@ -220,8 +224,9 @@ study("registers", matmul_registers, 256, 128).plot_accesses("out")
 # %% [markdown]
 # Good, and by a wide margin. Lesson 18 said that a GPU hides waiting by switching between many
 # warps. There is a second way: give one thread many instructions that do not depend on each other.
-# Your 64 multiply-adds are just that. In the picture, each thread's 64 results fall in 8 rows of
-# `out`, and its neighbours fill the gaps between them.
+# Your 64 multiply-adds are just that. The picture has the rows of `out` end to end, so each stroke
+# is 16 rows. Follow one thread across, and it meets all eight strokes: it writes in one row of
+# each.
 #
 # ## Rung 5: four floats at a time
 #
@@ -255,8 +260,12 @@ study("registers", matmul_registers, 256, 128).plot_accesses("out")
 # where C++ would otherwise copy a struct. And `__align__(16)` makes a struct start at a multiple of
 # 16 bytes.
 #
-# Fill in `stash` and `multiply`. `unpack(to, v)` copies a `float4` into `to[0]` to `to[3]`. To move
-# 16 bytes, cast the address:
+# Fill in `stash` and `multiply`. The first must put each float where the table says, so see how
+# `fetch` chose them. In the second, `y` and `x` are now multiples of 4: a thread with `y = 8`
+# wants rows 8 to 11 and 72 to 75 in `a_part`.
+#
+# `unpack(to, v)` copies a `float4` into `to[0]` to `to[3]`, where `to` is an array, or an address
+# inside one such as `&row[12]`. To move 16 bytes, cast the address:
 #
 # ```cpp
 # float4 v = *(const float4*)&row[8];   // row[8] to row[11], as v.x, v.y, v.z, v.w
@@ -275,9 +284,9 @@ study("vectors", matmul_vectors, 256, 128).plot_banks("tiles")
 
 # %% [markdown]
 # About 18% from that count alone; loading the slabs has become cheaper too. The picture shows your
-# *worst* access to shared memory. The transposing writes would collide, as in lesson 17, but for the
-# spare floats at the end of each row of `tiles.a`. There are four and not one, so that every row
-# still starts at a multiple of 16 bytes.
+# *worst* access to shared memory, and even that has no conflict. The transposing writes would
+# collide, as in lesson 17, but for the spare floats at the end of each row of `tiles.a`. There are
+# four and not one, so that every row still starts at a multiple of 16 bytes.
 #
 # ## Rung 6: never wait
 #
@@ -303,10 +312,12 @@ study("vectors", matmul_vectors, 256, 128).plot_banks("tiles")
 #
 # ## Exercise 5: double buffering
 #
-# Write the loop, from the steps of exercise 4; the cell has its own copy of them, solved, so finish
-# that exercise first. Your part is at the bottom, where `tiles[0]` and `tiles[1]` are the two sets.
-# The check allows one barrier a slab and one to spare. It also watches the order of your accesses,
-# to see that each fetch really is under way during a multiplication.
+# Write the loop, from the steps of exercise 4; the cell has its own copy of them, solved, so
+# finish that exercise first. Your part is at the bottom, where `tiles[0]` and `tiles[1]` are the
+# two sets. A variable of type `Share` can hold what `fetch` returns until you want it, and a
+# `fetch` beyond `K` gives zeros. The check allows one barrier a slab and one to spare. It also
+# watches the order of your accesses, to see that each fetch really is under way during a
+# multiplication.
 
 # %% tags=["exercise"]
 matmul_buffered = kernel("matmul_buffered", "fp32/matmul_buffered.cu:kernel")
@@ -347,7 +358,7 @@ gpulab.Table(("lanes", "the warp's patch", "different floats a k", "multiply-add
 #   this $k$ is multiplied.
 # - **No guards when none is needed.** If the sizes are multiples of the tile's, the launcher picks a
 #   version that is compiled without them.
-# - **Tuning.** The sizes of tile, patch and slab are macros. They trade reuse against registers, and
+# - **Tuning.** The sizes of tile, patch and slab are settings. They trade reuse against registers, and
 #   nobody can work out the winner on paper. We compiled about a hundred variants and timed them all.
 #   The best gives a thread 16 × 8 sums, and uses every register that it may have.
 
@@ -364,8 +375,9 @@ climb("warps", rung("warps"))
 # %%
 counts = [run.total() for run in studied.values()]
 left, right = gpulab.figure(2, 8, 3)
-left.bar_label(left.barh(list(studied), [c.load_sectors for c in counts]), padding=3)
-right.bar_label(right.barh(list(studied), [c.shared_requests for c in counts]), padding=3)
+labels = {"fmt": "{:,.0f}", "padding": 3}
+left.bar_label(left.barh(list(studied), [c.load_sectors for c in counts]), **labels)
+right.bar_label(right.barh(list(studied), [c.shared_requests for c in counts]), **labels)
 left.set(xlabel="sectors read from global memory", xscale="log", xlim=(100, 1e7), ylim=(5.6, -0.6))
 right.set(xlabel="requests to shared memory", xlim=(0, 42_000), ylim=(5.6, -0.6), yticks=[])
 

@@ -12,13 +12,14 @@
 #
 # ## Count the bytes
 #
-# Follow one token through one block of GPT-2, with a kernel for each operation. Leave attention
-# itself for the next lesson. The four matmuls have $12C^2$ weights, so they cost $24C^2$ FLOPs. The
-# other kernels are memory-bound, so for them we count the numbers read and written. A residual sum
-# reads two rows of $C$ numbers and writes one, which is $3C$, and a block has two of them. GELU
-# reads and writes a row of $4C$, which is $8C$, and the two LayerNorms come to $4C$. The four
-# matmuls put out $3C + C + 4C + C$ numbers, so adding their biases moves $18C$. And copying the
-# queries, keys and values into heads, and the result back again, moves $8C$.
+# Follow one token through one of GPT-2's twelve blocks (no relation of a block of threads), with a
+# kernel for each operation. Leave attention itself for the next lesson. The four matmuls have
+# $12C^2$ weights, so they cost $24C^2$ FLOPs. The other kernels are memory-bound, so for them we
+# count the numbers read and written. A residual sum reads two rows of $C$ numbers and writes one,
+# which is $3C$, and a block has two of them. GELU reads and writes a row of $4C$, which is $8C$,
+# and the two LayerNorms come to $4C$. The four matmuls put out $3C + C + 4C + C$ numbers, so
+# adding their biases moves $18C$. And copying the queries, keys and values into heads, and the
+# result back again, moves $8C$.
 #
 # **Before you run the next cell:** it turns those counts into times, with round figures for an H100. It
 # does so for fp32, and for 16-bit numbers on tensor cores, which is how real training is done. What
@@ -126,6 +127,9 @@ if found := gpulab.recorded("20-mlp-half", time_mlp_half):
 # There are `n` weights, and the grid may have threads left over. Keep whatever you read in a
 # variable. The compiler cannot rule out that two pointers lead to the same place, so after any
 # write it reads afresh.
+#
+# The norm's value is `*norm`. C++ has no `**`, and its functions for floats end in `f`: `sqrtf`,
+# `expf`, `logf`, `fminf` and `fmaxf`. `rsqrtf(v)` is $1 / \sqrt v$.
 
 # %% tags=["exercise"]
 fused_adamw = kernel("fused_adamw", "teaching/fused_adamw.cu:kernel")
@@ -154,11 +158,16 @@ fused_adamw = kernel("fused_adamw", "teaching/fused_adamw.cu:kernel")
 # Remember lesson 19's rule: an array stays in registers only if the compiler knows every index. So each loop
 # must run to the constant `PER_LANE`, with a guard inside it, and not to a bound that depends on `C`.
 #
-# Find the mean first and the variance after it. The shortcut $\text{mean}(x^2) - \text{mean}(x)^2$
-# subtracts two large and nearly equal numbers, and a second pass over registers costs next to
-# nothing. With a stream of 1, 1, 1, a branch of 0, 1, 5, gains of 1 and biases of 0, the stream
-# becomes 1, 2, 6 and `out` is −0.93, −0.46, 1.39. The code that you are given has moved `out`,
-# `stream` and `branch` to the start of the warp's row, so a column is all the index that they need.
+# `warp_sum(value)`, at the top of the cell, does the shuffles. All 32 lanes must call it, and each
+# gets the sum. (The `#define` above it only gives a name to $-\infty$, for later.)
+#
+# As in lesson 07, the output is $(x - \text{mean}) / \sqrt{\text{variance} + \epsilon}$, times the
+# column's gain, plus its bias. Find the mean first and the variance after it. The shortcut
+# $\text{mean}(x^2) - \text{mean}(x)^2$ subtracts two large and nearly equal numbers, and a second
+# pass over registers costs next to nothing. With a stream of 1, 1, 1, a branch of 0, 1, 5, gains
+# of 1 and biases of 0, the stream becomes 1, 2, 6 and `out` is −0.93, −0.46, 1.39. The code that
+# you are given has moved `out`, `stream` and `branch` to the start of the warp's row, so a column
+# is all the index that they need.
 
 # %% tags=["exercise"]
 residual_layernorm = kernel(
@@ -216,9 +225,10 @@ fused.plot_accesses(fused.parameters[1])
 #
 # ## Exercise 3: the classifier
 #
-# The largest tensor in a GPT is its last. For 32 sequences of 1,024 tokens, the logits are 32,768 × 50,257 floats:
-# 6.6 GB. Operation by operation, softmax writes a second tensor of that size, the loss picks one number from each
-# row, and the backward pass writes a third, the gradient.
+# The **classifier** is the end of a GPT, where logits become a loss, and it has the largest tensor
+# of all. For 32 sequences of 1,024 tokens, the logits are 32,768 × 50,257 floats: 6.6 GB.
+# Operation by operation, softmax writes a second tensor of that size, the loss picks one number
+# from each row, and the backward pass writes a third, the gradient.
 #
 # But lesson 08 found that gradient in closed form: $p_i - [i = t]$. It needs nothing from later in the
 # calculation, because there *is* nothing later. So one kernel can do the end of the forward pass and the start of
@@ -300,9 +310,9 @@ classified = gpulab.simulate(fused_classifier, 1, 64, *arguments)
 classified.plot_accesses(classified.parameters[1])
 
 # %% [markdown]
-# Each panel holds one pass along the row, and only the last one writes. Look for the reads of
-# element 150, the target. If a thread other than its owner reads it, that must be in an earlier
-# panel than the write.
+# A panel is the time between two barriers. Three of them hold a pass along the row, and only the
+# last pass writes. Look for the reads of element 150, the target. If a thread other than its owner
+# reads it, that must be in an earlier panel than the write.
 #
 # ## Three newer layers
 #
@@ -360,8 +370,9 @@ swiglu_backward = kernel("swiglu_backward", "teaching/swiglu.cu:backward")
 # For example, a quarter turn has a cosine of 0 and a sine of 1. It takes the pair 3, 4 to −4, 3,
 # and with a `direction` of −1 it takes that back to 3, 4.
 #
-# The work here is in the indices. The grid may have threads left over. Threads go through the pairs
-# in the order of memory. With H = 2 and D = 4:
+# The work here is in the indices. The batch has B sequences, and positions start from 0 in each.
+# The tables have a row for each position and a column for each pair. The grid may have threads
+# left over. Threads go through the pairs in the order of memory. With H = 2 and D = 4:
 #
 # | Thread | Position | Head | Pair $j$ | Its elements of `x` |
 # |---|---|---|---|---|
@@ -423,16 +434,19 @@ rmsnorm = kernel(
 # $$\frac{\partial n_j}{\partial x_i} = \frac{1}{r}\Big([i = j] - \frac{n_i\, n_j}{C}\Big) \qquad\text{and}\qquad
 # dx_i = \frac{1}{r}\Big(dn_i - n_i\;\text{mean}(dn \cdot n)\Big)$$
 #
-# That is one sum along the row. The gain's gradient, though, is a sum *down a column*: $dg_j$ adds up $dy_j\, n_j$ over
-# all the rows. A second kernel for it would read both large arrays again. An atomic addition for every element would
-# have thousands of warps queueing at the same 768 addresses.
+# Here $\text{mean}(dn \cdot n)$ is the mean of the row's products $dn_j\, n_j$, so it takes one
+# sum along the row. The gain's gradient, though, is a sum *down a column*: $dg_j$ adds up
+# $dy_j\, n_j$ over all the rows. A second kernel for it would read both large arrays again. An
+# atomic addition for every element would have thousands of warps queueing at the same 768
+# addresses.
 #
 # So we launch fewer warps than there are rows, and each takes many rows in turn. A lane has the same columns in every
 # row, so it can keep running totals for them in registers, and hand those in once, at the very end. This is lesson
 # 16's private histogram over again.
 #
-# For the one row $x$ = 3, 4 with gains of 1 and $dy$ = 1, 0: $r$ is 3.54 and $n$ is 0.85, 1.13. Then $dx$ is 0.181,
-# −0.136, and `d_gain` grows by 0.85, 0.
+# Write `rmsnorm_backward`, in which $dy$ is `d_out`. This time the pointers have not been moved to
+# a row for you. For the one row $x$ = 3, 4 with gains of 1 and $dy$ = 1, 0: $r$ is 3.54 and $n$ is
+# 0.85, 1.13. Then $dx$ is 0.181, −0.136, and `d_gain` grows by 0.85, 0.
 
 # %% tags=["exercise"]
 rmsnorm_backward = kernel(
@@ -469,8 +483,9 @@ gpulab.compare([out, d_x, d_gain, d_up], [result.detach(), *(leaf.grad for leaf 
 # %% [markdown]
 # ## Your place on the ladder
 #
-# Two of your kernels at GPT-2's sizes, against PyTorch's separate kernels and against its compiler. Each result is
-# compared with PyTorch's first.
+# Two of your kernels at GPT-2's sizes, against PyTorch's separate kernels and against its
+# compiler. Each result is compared with PyTorch's first. With no GPU, the bar called "yours" is a
+# recording of the course's answer.
 #
 # **Before you run the next cell:** the residual with LayerNorm went from five real trips to four. What gain does that
 # predict? And can a compiler do better than four?
@@ -532,9 +547,9 @@ if all(races.values()):
 #
 # The classifier is a warning. On the H100 it needs less memory than the separate kernels, but no
 # less time, and the compiler beats it. Count its trips. We *hoped* that the cache would serve two
-# of its three reads. But a row is 200 KB, and up to 264 blocks run at once, which asks for all of
-# that card's 50 MB of cache. If the hope fails there are four trips, just as for PyTorch's
-# `log_softmax` and `exp`. **One kernel is not the same as one trip.**
+# of its three reads. But a row is 200 KB, and each of 132 multiprocessors runs up to two blocks at
+# once, which asks for all of that card's 50 MB of cache. If the hope fails there are four trips,
+# just as for PyTorch's `log_softmax` and `exp`. **One kernel is not the same as one trip.**
 #
 # The course's tuned classifier leaves nothing to hope. In 16 bits a row fits in the registers of a
 # block of 1,024 threads, so it is read once and written once, with lesson 18's 16-byte loads. That

@@ -81,9 +81,9 @@ gpulab.Table(
 #
 # ## Exercise 1: online softmax
 #
-# The *frame*, the code that you are given, hands each row to a warp, and has the loop that writes.
-# Find `peak` and `total`. The budget allows two reads of each score: one for you and one for the
-# frame. In C++, the functions for floats are `expf` and `fmaxf`.
+# The frame hands each row to a warp, and has the loop that writes. Find `peak` and `total`. The
+# budget allows two reads of each score: one for you and one for the frame. Its `warp_max` and
+# `warp_sum` are those of lesson 20.
 #
 # ```python
 # # x = [[1, 3, 2]] gives [[0.09, 0.67, 0.24]]
@@ -366,8 +366,10 @@ flash_window = kernel("flash_window", "teaching/flash_window.cu:kernel")
 #
 # ## Backward, with nothing kept
 #
-# Lesson 08 found attention's gradients. Query $t$ gives key $s$ the weight $p_{ts}$. With $dp_{ts}$
-# for that weight's gradient, and $ds_{ts}$ for its score's:
+# Lesson 08 found attention's gradients. From here on a lone $s$ is a key's position: query $t$
+# gives key $s$ the weight $p_{ts}$. We are handed $do_t$, the gradient of that query's output,
+# which is row $t$ of `d_out`. With $dp_{ts}$ for the weight's gradient, and $ds_{ts}$ for its
+# score's:
 #
 # $$dp_{ts} = do_t \cdot v_s \qquad ds_{ts} = p_{ts} \Big( dp_{ts} - \sum_j p_{tj}\, dp_{tj} \Big)$$
 #
@@ -408,7 +410,7 @@ print("overlaps:", gpulab.compare((d_out * out).sum(-1), (weights * (d_out @ v.m
 # ## Exercise 5: the gradient of the queries
 #
 # Fill in `overlap` and `d_query`. In the code, $o_t$ is `mixed` and $do_t$ is `d_mixed`. The frame
-# saves the overlaps for the next kernel.
+# has scaled `query`, as before, and it saves the overlaps for the next kernel.
 #
 # A hidden key's weight must be *replaced* by 0, not multiplied by it. Its score had no part in
 # $L_t$ and may be far above it, so the exponential may be infinite, and zero times infinity is NaN.
@@ -424,10 +426,12 @@ flash_backward_queries = kernel("flash_backward_queries", "teaching/flash_backwa
 # %% [markdown]
 # ## Exercise 6: the gradients of the keys and values
 #
-# Now turn the table on its side. Your four lanes hold key `s` and its value, and the *queries* pass
-# by in tiles, each with its row of `d_out`. Ask the two questions about the mask again: which tiles
-# does the block visit, and which queries does a key ignore? And take care at the end of the text.
-# This time the mask does not hide the rows beyond `T` for you. Nor has the frame scaled anything.
+# Now turn the table on its side. Your four lanes hold key `s` and its value, and the *queries*
+# pass by in tiles, each with its row of `d_out`. A query's log-total and overlap are single
+# floats, so read those straight from global memory. Ask the two questions about the mask again:
+# which tiles does the block visit, and which queries does a key ignore? And take care at the end
+# of the text. This time the mask does not hide the rows beyond `T` for you. Nor has the frame
+# scaled anything.
 #
 # ```python
 # # With q = 0 and T = 2, d_v[0, 0] = d_out[0, 0] + d_out[0, 1] / 2, and d_v[0, 1] = d_out[0, 1] / 2.
@@ -537,8 +541,8 @@ axes.legend()
 # Here is one layer of GPT-2 on a batch of 8, forward and backward. PyTorch's own fused attention is
 # `scaled_dot_product_attention`. The bf16 rungs appear if the card has bf16.
 #
-# **Before you run the next cell:** your three kernels do nine matrix products where plain attention
-# does six. Can they still win?
+# **Before you run the next cell:** your three kernels do two, three and four matrix products,
+# which makes nine where plain attention does six. Can they still win?
 
 # %%
 import warnings

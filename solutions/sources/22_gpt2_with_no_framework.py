@@ -16,7 +16,8 @@
 # tensor cores of lesson 24 want 16-bit numbers too. But which 16 bits?
 #
 # A float is a sign, an **exponent** $e$ and a **fraction** $f$ between 0 and 1, and stands for
-# $\pm(1 + f) \times 2^e$. The exponent's bits set the *range*, and the fraction's the *precision*.
+# $\pm(1 + f) \times 2^e$. Their bits lie in that order, with the sign highest. The exponent's bits
+# set the *range*, and the fraction's the *precision*.
 #
 # | Format | Exponent | Fraction | Largest | Smallest at full precision | Next number after 1 |
 # |---|---|---|---|---|---|
@@ -30,10 +31,10 @@
 # model that learns from noisy batches hardly misses. It is also very simple: *the upper half of an
 # fp32*. To widen one, put 16 zero bits after it.
 #
-# To narrow one, we could cut the lower half off. But that always errs towards zero, and errors that
-# all point the same way add up. So we round to the nearest. The lower half is a number from `0x0000`
-# to `0xFFFF`, and `0x8000` is exactly half-way. Such a tie goes to whichever neighbour is **even**, so
-# that ties go up as often as down:
+# To narrow one, we could cut the lower half off. But that always errs towards zero, and errors
+# that all point the same way add up. So we round to the nearest. In hexadecimal a digit is four
+# bits, so the lower half is a number from `0x0000` to `0xFFFF`, and `0x8000` is exactly half-way.
+# Such a tie goes to whichever neighbour is **even**, so that ties go up as often as down:
 #
 # | fp32 | Upper half | Lower half | So | bf16 |
 # |---|---|---|---|---|
@@ -49,9 +50,13 @@
 #
 # ## Exercise 1: round to bf16
 #
-# Write `round_to_bf16`, with a thread for each element. `__float_as_uint(v)` gives the bits of a
-# float. Every NaN becomes `0x7FFF`. Cards from sm_80 on have an instruction for this, but use integer
-# arithmetic, which any card can do.
+# Write `round_to_bf16`, with a thread for each element. The `typedef` makes `bf16` another name
+# for a 16-bit integer, so to C++ it is only bits. `__float_as_uint(v)` gives the bits of a float
+# as an `unsigned`, a 32-bit integer that is never negative. `>>` and `&` work on it as in Python.
+# Every NaN becomes `0x7FFF`, and `isnan(v)` tests for one.
+#
+# Newer cards have an instruction for all this, but use integer arithmetic, which any card can do.
+# The check prints the bits in decimal, where `0x3F80` is 16256 and `0x7FFF` is 32767.
 
 # %%
 from functools import partial
@@ -251,8 +256,9 @@ axes.figure.legend(loc="outside lower center", ncols=4, frameon=False)
 # The weights are a thin stripe. Nearly everything is **activations**, which the forward pass must
 # keep for the backward pass. The first layer's are made first and needed last, so the lives nest
 # like brackets, which draws those stepped hills, and the arena is fullest where the step turns
-# round. The needle there is the logits, 50,257 numbers for every token, and the copies that we make
-# of them. You know all this, to the byte, without having touched a GPU.
+# round. The needle there is the logits, 50,257 numbers for every token, and the copies that we
+# make of them. The tallest hill is the **shares**, the attention weights that lesson 21 called
+# $P$. You know all this, to the byte, without having touched a GPU.
 #
 # The picture also says what to do next. A plan can only share out what the kernels ask for, and the
 # largest rectangles are the very ones that the last two lessons removed or shrank. We come back to that.
@@ -297,8 +303,8 @@ from labgpt.model.fused.graph import Replayed
 # random_bits(*step, s) % (length - T)
 # ```
 #
-# If that is 2, `T` is 3 and the text is `[10, 11, 12, 13, 14, 15]`, the tokens are `[12, 13, 14]` and
-# the targets `[13, 14, 15]`.
+# If that is 2, `T` is 3 and the text is `[10, 11, 12, 13, 14, 15]`, the tokens are `[12, 13, 14]`
+# and the targets `[13, 14, 15]`. The block may have fewer threads than `T`, or more.
 
 # %% tags=["exercise"]
 draw_batch = kernel("draw_batch", "teaching/replayable.cu:batch")
@@ -333,8 +339,8 @@ drawn.plot_sectors(drawn.parameters[2])
 # - Add 1 to `*step`.
 #
 # With losses `[2, 4]` and squares `[9, 16]`, the mean is 3 and the factor 0.2. There is one block,
-# so `block_sum` can finish both sums. Think about who may write. And beware: to C++, `*step++`
-# moves the pointer, and leaves the number alone.
+# and either array may be longer than it. `block_sum` can finish both sums. Think about who may
+# write. And beware: to C++, `*step++` moves the pointer, and leaves the number alone.
 
 # %% tags=["exercise"]
 close_step = kernel("close_step", "teaching/replayable.cu:closing")
@@ -352,8 +358,9 @@ closed.plot_accesses(closed.parameters[3])
 #
 # ## Exercise 6: the update
 #
-# `update` does AdamW's arithmetic for one weight. Write the kernel round it. `close_step` has run, so
-# $t$ = `*step` is 1 at the first update.
+# `update` does AdamW's arithmetic for one weight. Its first three parameters are references, as in
+# lesson 19, so it changes whatever you pass there. Write the kernel round it. `close_step` has
+# run, so $t$ = `*step` is 1 at the first update.
 #
 # - The rate warms up: with $W$ = `warm_up`, it is `peak_rate` times $\min(1,\ t / W)$.
 # - The corrections are $1 - \beta_1^t$ and $1 - \beta_2^t$. C++ has `powf(base, exponent)`.
@@ -454,10 +461,11 @@ if runs := gpulab.recorded("22-graph", lambda: [train_for_real(False), train_for
     gpulab.show(gpulab.ladder([run["timing"] for run in runs.value]))
 
 # %% [markdown]
-# The host and the GPU work side by side, so a step takes as long as the slower of the two. Launch
-# by launch, on a fast card, that was Python. The graph removes Python, and what is left is the
-# kernels' own time. A graph makes no kernel faster: on GPT-2 with a large batch, where the GPU was
-# the slower one all along, it has little to gain.
+# The two curves lie on top of each other, but the times differ. The host and the GPU work side by
+# side, so a step takes as long as the slower of the two. Launch by launch, on a fast card, that
+# was Python. The graph removes Python, and what is left is the kernels' own time. A graph makes no
+# kernel faster: on GPT-2 with a large batch, where the GPU was the slower one all along, it has
+# little to gain.
 #
 # ## The same three ideas, at full size
 #

@@ -52,10 +52,15 @@ RIGHT = {
 WRONG = {
     "cuda.matmul_shared": [(Edit("__syncthreads();", ""), "Race")],
     "cuda.matmul_registers": [
+        (Edit("[y + 16 * i]", "[y * 8 + i]", "[x + 16 * j]", "[x * 8 + j]"), "so are its columns"),
         (Edit(ROWS_OF_SUMS, f"#pragma unroll 1\n{ROWS_OF_SUMS}"), "stays in registers"),
         (Edit("        }\n        __syncthreads();\n    }", "        }\n    }"), "Race"),
     ],
     "cuda.matmul_buffered": [
+        (
+            Edit("(tiles[now], next)", "(tiles[start ? 1 : 0], next)", ", tiles[now]", ", *tiles"),
+            "change places",
+        ),
         (Edit(FETCH_AHEAD, "", MULTIPLY, f"{MULTIPLY} {FETCH_AHEAD}"), "before `multiply`"),
         (Edit("__syncthreads();", ""), "Race"),
     ],

@@ -34,7 +34,7 @@ WRONG = {
     "cuda.residual_layernorm": [
         (Edit("out[c] = (values[k]", "out[c] = (((volatile float*)stream)[c]"), "read twice"),
         (Edit("#pragma unroll", "#pragma unroll 1"), "stays in registers"),
-        (Edit(" + EPSILON", ""), "`out` is wrong"),
+        (Edit(" + EPSILON", ""), "Add `EPSILON`"),
         (  # the mean of the squares, less the square of the mean
             Edit(
                 *("(values[k] - mean) * (values[k] - mean)", "values[k] * values[k]"),
@@ -59,6 +59,7 @@ WRONG = {
             ),
             "hand in one total",
         ),
+        (Edit("totals[PER_LANE] = {}", "totals[PER_LANE]"), "starts as rubbish"),
         (Edit("row += warps", "row += rows"), "never written"),
     ],
 }

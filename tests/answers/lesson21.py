@@ -83,6 +83,7 @@ WRONG = {
     "numpy.absorb": [(Edit("new_total = shrink", "total *= 2\n    new_total = shrink"), "changed")],
     "cuda.flash_forward": [
         (Edit("__syncthreads();  // nobody", "// nobody"), "Race"),
+        (Edit(WALK, "start < first + 1"), "stops too soon"),
         (Edit(WALK, "start < T"), "skip the tiles"),
         (
             Edit("= dot(query, read(keys[j]))", "= start + j > t ? 0 : dot(query, read(keys[j]))"),
@@ -100,6 +101,7 @@ WRONG = {
     ],
     "cuda.flash_backward_keys": [
         (Edit("min(start + TILE, T)", "start + TILE"), "Out of bounds"),
+        (Edit("d_key = SCALE * d_key;", ""), "factor of `SCALE`"),
         (Edit("start = first", "start = 0"), "skip the tiles"),
     ],
 }

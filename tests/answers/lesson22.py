@@ -35,7 +35,10 @@ WRONG = {
     "python.plan_memory": [
         (NO_SHARING, "share their bytes"),
         (Edit("max(offset, offsets[j]", "(offsets[j]"), "both hold byte"),
-        (Edit("[offsets[i] for i in range(len(tensors))]", "list(offsets.values())"), "both hold"),
+        (
+            Edit("[offsets[i] for i in range(len(tensors))]", "list(offsets.values())"),
+            "order given",
+        ),
     ],
     "cuda.draw_batch": [
         (Edit("(length - T)", "length"), "is wrong"),
@@ -51,6 +54,14 @@ WRONG = {
     ],
     "cuda.replayable_adamw": [
         (Edit(GUARD, ""), "Out of bounds"),
+        (
+            Edit(
+                "update(weights[i], mean[i], mean_square[i],",
+                "float own[] = {weights[i], mean[i], mean_square[i]};\n"
+                "update(own[0], own[1], own[2],",
+            ),
+            "your copies",
+        ),
         (Edit("t / warm_up", "*step / warm_up"), "rounded down"),
         (Edit("gradients[i] = 0.0f;", "gradients[i] = 0.0f; if (i == 0) ++*(int*)step;"), "Race"),
     ],
