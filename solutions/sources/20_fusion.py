@@ -59,6 +59,8 @@ axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 # calls the same cuBLAS for the matmuls. All that it changes is what lies between them.
 
 # %%
+from importlib.util import find_spec
+
 from labgpt.kernels.stopwatch import time_kernel, time_queued
 
 
@@ -78,13 +80,13 @@ def time_mlp_half():
     ]
 
 
-if gpulab.gpu():
+if gpulab.gpu() and find_spec("triton"):  # torch.compile needs it, and Windows lacks it
     shapes = [(16_384, C), (16_384, C), (C,), (C,), (C, 4 * C), (4 * C,), (4 * C, C), (C,)]
     inputs = [torch.randn(shape, device="cuda", dtype=torch.float16) / 10 for shape in shapes]
     compiled_half = torch.compile(mlp_half)
     compiled_half(*inputs)  # compiling takes some seconds
 
-if found := gpulab.recorded("20-mlp-half", time_mlp_half):
+if found := gpulab.recorded("20-mlp-half", time_mlp_half, needs="triton"):
     for timing in found.value:
         print(f"{timing.name:<26}{timing.median * 1e6:8,.0f} µs")
 
@@ -533,9 +535,11 @@ def classifier_race():
     return race(torch_classifier, compiled, fused_classifier, 1024, 1024, arguments, arrays[1:])
 
 
+residual_times = gpulab.recorded("20-residual", residual_race, needs="triton")
+classifier_times = gpulab.recorded("20-classifier", classifier_race, needs="triton")
 races = {
-    "residual and LayerNorm, 16,384 × 768": gpulab.recorded("20-residual", residual_race),
-    "classifier, 1,024 × 50,257": gpulab.recorded("20-classifier", classifier_race),
+    "residual and LayerNorm, 16,384 × 768": residual_times,
+    "classifier, 1,024 × 50,257": classifier_times,
 }
 if all(races.values()):
     gpulab.show(gpulab.ladder({title: found.value for title, found in races.items()}))
