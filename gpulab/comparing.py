@@ -58,7 +58,8 @@ def _difference(actual: Any, expected: Any, room: tuple[float | None, float], wh
         keys = list(expected)
     elif isinstance(expected, list | tuple) and isinstance(actual, list | tuple):
         if len(actual) != len(expected):
-            return f"{at}Expected {len(expected)} items, got {len(actual)}."
+            items = "item" if len(expected) == 1 else "items"
+            return f"{at}Expected {len(expected)} {items}, got {len(actual)}."
         keys = list(range(len(expected)))
     else:
         found = _leaf_difference(actual, expected, *room)

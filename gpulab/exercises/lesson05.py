@@ -178,7 +178,7 @@ def _layer_norm(
     variance = np.square(x[..., None] - x[..., None, :]).mean(axis=(-1, -2))[..., None] / 2
     mean = mean.real if frozen == "mean" else mean
     variance = variance.real if frozen == "variance" else variance
-    if not np.all(variance + epsilon):
+    if not np.all(variance.real + epsilon):
         raise ZeroDivisionError  # as a learner's floats do
     return (x - mean) / np.sqrt(variance + epsilon) * gain + bias
 

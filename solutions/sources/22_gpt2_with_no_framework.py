@@ -458,6 +458,9 @@ if runs := gpulab.recorded("22-graph", lambda: [train_for_real(False), train_for
         axes.plot(run["losses"], style, label=run["timing"].name)
     axes.set(xlabel="step", ylabel="loss", title=f"Training with no framework, {runs.label}")
     axes.legend(loc="upper right")
+
+# %%
+if runs:
     gpulab.show(gpulab.ladder([run["timing"] for run in runs.value]))
 
 # %% [markdown]

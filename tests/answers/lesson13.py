@@ -51,7 +51,7 @@ WRONG = {
     "torch.reduce_scatter": [
         (scatter_that_sends_everything, "shapes of the messages"),
         (Edit("range(size - 1)", "range(rank)"), "deadlock"),
-        (Edit("range(size - 1)", "range(size)"), "sends']: Expected 1 items, got 2"),
+        (Edit("range(size - 1)", "range(size)"), "sends']: Expected 1 item, got 2"),
     ],
     "torch.all_gather": [
         (Edit("exchange(newest)", "exchange(mine)"), "pass on what you just received"),
