@@ -81,6 +81,9 @@ EXERCISES = (
             "`//` drops the fraction: divide with `/`.": lambda text, ids: (
                 len(text.encode()) // max(len(ids), 1)
             ),
+            "the ratio is upside down: the bytes go on top.": lambda text, ids: (
+                len(ids) / max(len(text.encode()), 1)
+            ),
             "with no tokens there is nothing to divide by: return 0.0.": lambda text, ids: (
                 len(text.encode()) / len(ids)
             ),

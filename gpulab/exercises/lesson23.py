@@ -196,6 +196,7 @@ ROW_SQUARES = _exercise(
     oracle=lambda x, **_: {"out": (x.astype(np.float64) ** 2).sum(axis=1)},
     mistakes={
         "A register starts as rubbish: set the sum to zero.": ("mov.f32 %sum, 0.0;", ""),
+        "Each lane must start at its own column.": ("%column, %lane;", "%column, 0;"),
         "A step of the shuffles is missing: they go over 16, 8, 4, 2 and 1 lanes.": (
             "shfl.sync.bfly.b32 %value, %sum, 16, 31, 0xffffffff;",
             "mov.f32 %value, 0.0;",

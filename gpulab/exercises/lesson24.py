@@ -111,6 +111,10 @@ WMMA_PRODUCT = _product(
             "load_matrix_sync(a_part",
             "fill_fragment(sum, 0.0f); load_matrix_sync(a_part",
         ),
+        "`w` is (N, K) in memory, so its tile starts at `w[left, k]`.": (
+            "w + left * K + k, K",
+            "w + k * N + left, N",
+        ),
         "The last number is how far apart the rows are in memory, not how wide the tile is.": (
             "k, K)",
             "k, 16)",
@@ -142,6 +146,10 @@ MMA_PRODUCT = _product(
         "A lane holds a pair, so its values of k start at `2 * place`.": (
             "K, top + quad, k + 2 * place",
             "K, top + quad, k",
+        ),
+        "The rows of `w` are the columns of `out`, so they start at `left`.": (
+            "left + quad, k",
+            "top + quad, k",
         ),
         "The first register of `a` has the upper 8 rows.": ("upper, lower, ", "lower, upper, "),
         "Out of bounds": ("row < M && column < N", "column < N"),

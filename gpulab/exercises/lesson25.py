@@ -157,6 +157,7 @@ MATVEC_4BIT = KernelExercise(
     mistakes={
         "An unsigned code less 8 wraps round: make it an `int` first.": ("int(word", "(word"),
         "A word's first weight is in its lowest four bits.": (">> 4 * j", ">> 4 * (7 - j)"),
+        "Each weight lies four bits further along than the last.": (">> 4 * j", ">> j"),
         "Each group of 32 columns has its own scale.": ("scales[i / 4]", "scales[0]"),
     },
     budgets=(

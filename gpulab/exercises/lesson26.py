@@ -174,6 +174,10 @@ CAUSAL_SOFTMAX = KernelExercise(
             "t < visible; t += blockDim.x) largest",
             "t < T; t += blockDim.x) largest",
         ),
+        "The largest must be multiplied by `scale` too.": (
+            "(x[t] - largest) * scale",
+            "x[t] * scale - largest",
+        ),
         "The future must be overwritten with zeros.": ("t < T;", "t < visible;"),
     },
     budgets=(
@@ -233,6 +237,14 @@ LAYERNORM_BACKWARD = KernelExercise(
             "dx[c] =",
         ),
         "Each thread has only its own share of the sum.": ("block_sum(via_mean)", "via_mean"),
+        "The formula wants means: divide each sum by `C`.": (
+            *("(via_mean) / C", "(via_mean)"),
+            *("(via_spread) / C", "(via_spread)"),
+        ),
+        "The contract says to overwrite `dweight_rows`, which may hold anything.": (
+            "dweight_rows[c] =",
+            "dweight_rows[c] +=",
+        ),
         "The path through the row's spread is missing.": (" - normed * via_spread", ""),
     },
     budgets=_shared_out("dout", passes=4),

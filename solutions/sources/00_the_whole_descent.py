@@ -219,7 +219,8 @@ axes.legend(loc="upper right", bbox_to_anchor=(1, 0.92))
 # | `cuda` | kernels in C++, then in the GPU's assembly language | You decide where every byte goes, and can reach all of the chip | 18 to 26 |
 #
 # Now the race. Every level that this machine has gets the same two jobs: train a tokenizer on 10 MB of
-# text, and take one training step with a GPT of half a million weights. There are three rules.
+# text, and take one training step with a GPT of half a million weights, on 256 passages of 128
+# tokens each. There are three rules.
 #
 # - **A wrong answer gets no time.** Each level must find the same merges and, within rounding, the same
 #   loss and the same changes to the weights.
@@ -248,7 +249,8 @@ as_table(mine)
 # axis, labelled or not, is ten times the one before. A bar that looks a little shorter is a lot
 # faster. We call this picture **the ladder**, and most lessons end by showing your place on it.
 #
-# If your machine has no GPU, the rungs that need one are filled in from the recording, with hatching.
+# If your machine has no GPU, the rungs that need one are filled in from the recording, with
+# hatching. So `torch` then appears twice: on your CPU, and on the recording's GPU.
 
 # %%
 from gpulab import recordings
@@ -274,7 +276,8 @@ ladder.picture(mine + ladder.beyond(mine, recorded))
 from labgpt.teaching.first_steps import gains
 
 # %% [markdown]
-# **Before you run the next cell:** is every level faster than the one before?
+# **Before you run the next cell:** is every level faster than the one before? (In the recording,
+# the work moves to the GPU at `torch`.)
 
 # %%
 table = []

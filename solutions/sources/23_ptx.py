@@ -21,7 +21,8 @@
 # more of it than a list of names. **PTX** (Parallel Thread Execution) is the assembly language of
 # an imaginary GPU, which has as many registers as you like and never goes out of date. It is fully
 # documented. The first compiler, NVRTC for C++ or NVVM for Numba, writes PTX. A second, `ptxas`,
-# turns it into SASS for a real chip.
+# turns it into SASS for a real chip. Generations go by number: sm_75 is the T4's, sm_80 the A100's,
+# and sm_90 the H100's.
 #
 # You have relied on PTX since lesson 14, for it is what the simulator runs. Here is a small kernel.
 #
@@ -48,7 +49,9 @@ print(ptx_of(every_third))
 #
 # Every line has one form: an operation, some modifiers after dots, a type, and then the operands,
 # **with the destination first**. So `add.s64 %rd7, %rd3, %rd6;` means `rd7 = rd3 + rd6`, in signed
-# 64-bit integers. The text is the program of *one thread*, just as your C++ was. Find these in it:
+# 64-bit integers. A type is a letter and a number of bits: `s` for signed, `u` for unsigned, `f`
+# for a float, and `b` for plain bits. The text is the program of *one thread*, just as your C++
+# was. Find these in it:
 #
 # | PTX | Meaning |
 # |---|---|
@@ -57,7 +60,7 @@ print(ptx_of(every_third))
 # | `%ctaid.x`, `%ntid.x`, `%tid.x` | `blockIdx.x`, `blockDim.x`, `threadIdx.x`. PTX calls a block a CTA |
 # | `mad.lo.s32 d, a, b, c;` | `d = a * b + c`. A product has 64 bits, and `.lo` keeps the low 32 |
 # | `mul.wide.u32 d, a, b;` | The same without `c`, keeping all 64 |
-# | `setp.ge.u32 p, a, b;` | Sets the **predicate** `p`, a one-bit register, to `a >= b` |
+# | `setp.ge.u32 p, a, b;` | Sets the **predicate** `p`, a one-bit register, to `a >= b`. There are also `eq`, `ne`, `lt`, `le` and `gt` |
 # | `@p bra LABEL;` | Jumps if `p` is true. `@p`, or `@!p`, may guard any instruction |
 # | `cvta.to.global.u64` | Says that a pointer, which might point anywhere, points to global memory |
 # | `ld.global.f32 d, [a];`, `st.global.f32 [a], b;` | Loads from the address in `a`, and stores to it |
@@ -77,7 +80,7 @@ print(ptx_of(every_third))
 # ## Reading SASS
 #
 # Now the second compiler. This is what `nvdisasm`, NVIDIA's disassembler, printed for `every_third` on
-# sm_75, the T4's generation, with CUDA 13. The remarks on the right are ours.
+# sm_75, with CUDA 13. The remarks on the right are ours.
 #
 # ```text
 # MOV R1, c[0x0][0x28];                            a stack pointer, never used
@@ -260,7 +263,8 @@ add_cached = kernel("add_cached", "teaching/cache_hints.cu:plain")
 # The compiler cannot read your text. It takes an `asm` to be pure arithmetic, which it may move, merge with
 # another, or delete. `volatile` forbids it to delete or merge this one, and `"memory"`, after a third
 # colon, forbids it to move other loads and stores across. Use both when you touch memory. The store is
-# `st`, with the same modifiers, and with the address as its destination.
+# `st`, with the same modifiers, and with the address as its destination. But it changes no C++
+# variable, not even the pointer, so its list of outputs is empty. The colons must all stay.
 
 # %% tags=["exercise"]
 add_streaming = kernel("add_streaming", "teaching/cache_hints.cu:streaming")
@@ -377,10 +381,11 @@ tally_bytes = kernel("tally_bytes", "teaching/tally_bytes.ptx")
 # ```
 #
 # And `shfl.sync.bfly.b32 d, a, 4, 31, 0xffffffff;` is `d = __shfl_xor_sync(0xffffffff, a, 4)`. The
-# 31 is the highest lane. Everything else is in `double_all` and in the first table. Copy two of
-# that kernel's habits: `mov` a special register such as `%tid.x` into one of your own before you
-# calculate with it, and write a float with its point, as `0.0`. If you get lost, `gpulab.simulate`
-# names the line of PTX at which an address goes wrong.
+# 31 is the highest lane. `add.f32` adds floats, and everything else is in `double_all` and in the
+# first table. Copy two of that kernel's habits: `mov` a special register such as `%tid.x` into one
+# of your own before you calculate with it, and write a float with its point, as `0.0`. "Arguments
+# mismatch" from `ptxas` means that an operand is undeclared, or does not fit the instruction's
+# type. If you get lost, `gpulab.simulate` names the line of PTX at which an address goes wrong.
 
 # %% tags=["exercise"]
 row_squares = kernel("row_squares", "teaching/row_squares.ptx")
@@ -391,8 +396,9 @@ run = gpulab.simulate(row_squares, 1, (32, 4), x, out, *np.int32(x.shape))
 run.plot_accesses(run.parameters[0])
 
 # %% [markdown]
-# Each stroke is one turn of your loop, by one warp: 32 neighbouring lanes on 32 neighbouring floats. The stub
-# at the end of each row is the last turn, in which only 4 lanes are left. Here is your rival.
+# Each stroke is one turn of your loop, by one warp: 32 neighbouring lanes on 32 neighbouring
+# floats. The speck at the end of each row is the last turn, in which only 4 lanes are left. Here is
+# your rival.
 
 # %% tags=["show"]
 compiled_squares = kernel("compiled_squares", "teaching/row_squares.cu:kernel")
@@ -449,7 +455,7 @@ if found := gpulab.recorded("23-driver", on_the_driver):
 
 # %% [markdown]
 # So the gigabytes are in the third row. The next cell weighs what pip has installed on this machine
-# for PyTorch, CuPy and NVIDIA's tools.
+# for PyTorch, CuPy and NVIDIA's tools, with the packages that they need.
 #
 # **Before you run it:** which is larger, PyTorch or the compiler?
 

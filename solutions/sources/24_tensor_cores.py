@@ -181,7 +181,8 @@ climb("mma.sync", time_product, mma_product, (32, 4), (16, 32))
 #
 # FlashAttention needs the largest score in each row, and must not write the scores to memory to find it. Look at
 # the picture of `out`: a row of a patch lies within one quad. So each lane can keep the largest that it has seen
-# for its two rows, patch after patch, and the quad needs to confer only once, at the end.
+# for its two rows, patch after patch, and the quad needs to confer only once, at the end, by
+# shuffles.
 #
 # If `a @ w.T` is `[[1, 5, 2], [-3, -1, -2]]`, then `out` is `[5, -1]`. Think about that second row, and about
 # what `pair_at` gives beyond the edge of `w`. Your parts are at the bottom of the cell.
@@ -217,7 +218,8 @@ largest_scores = kernel("largest_scores", "teaching/largest_scores.cu:kernel")
 #
 # ## Exercise 4: tiles for tensor cores
 #
-# The frame stages the tiles and stores the sums. You write what comes between, in two places. The instruction is
+# The frame stages the tiles and stores the sums. You write what comes between, in two places. A
+# block is now 256 threads in a line, so `threadIdx.x` is no longer the lane. The instruction is
 #
 # ```text
 # ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];
@@ -272,8 +274,9 @@ staged.plot_banks("a_tile")
 # ```
 #
 # Each row holds every pack once, so nothing is lost. Each pack is in every column once, so nothing collides. Find a rule
-# that does the same for eight, and write it in `slot`, at the top. Writer and reader both go through it, so the rest of
-# the cell stays as it is.
+# that does the same for eight, and write it in `slot`, at the top. As in exercise 4, `row` goes up
+# to 127, and the result counts from the start of the whole tile. Writer and reader both go through
+# it, so the rest of the cell stays as it is.
 
 # %% tags=["exercise"]
 swizzled_product = kernel(
@@ -399,9 +402,9 @@ if timings:
     gpulab.show(gpulab.ladder([timings[name] for name in names]))
 
 # %% [markdown]
-# On the H100, the first three kernels used tensor cores and did hardly better than lesson 19 did
-# without them. Every large step came from moving bytes better: through shared memory, in the right
-# banks, and ahead of time.
+# On the H100, the first two kernels used tensor cores and still lost to cuBLAS without them, and
+# the third only drew level. Every large step came from moving bytes better: through shared memory,
+# in the right banks, and ahead of time.
 #
 # Each generation has made the arithmetic cheaper, and each time the work has moved to feeding it.
 # The instructions will change again with the next chip. The questions will not: how often is each

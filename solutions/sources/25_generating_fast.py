@@ -391,7 +391,8 @@ gpulab.compare(toy.memory.read(toy.logits), logits)
 #
 # Write `grid_barrier`. Only one thread of each block should touch the counter. The kernel `relay`
 # is there to try it out, with one block always late. The check follows each fence and each signal,
-# so it will tell you of a write that might be seen too late. One of its launches starts with the
+# so it will tell you of a write that might be seen too late. It calls that a race, whether what is
+# missing is a fence, a `__syncthreads` or a long enough wait. One of its launches starts with the
 # counter ahead, as a slow block would find it.
 #
 # ```python
@@ -477,31 +478,38 @@ if timings := gpulab.recorded("25-decoding", measure_decoding):
 #
 # ## Reading the tuned decoder
 #
-# Here is the MLP of one layer, from `kernels/cuda/persistent/decode.cu`. Each `apply` multiplies a
-# matrix by a vector, and hands every output to the small function that follows. Look for the barrier.
+# Here is the MLP of one layer, from `kernels/cuda/persistent/decode.cu`. Each `apply` multiplies
+# this block's rows of a matrix by a vector, and hands every output, with its index `c`, to the
+# small function that follows. `halfway` is the residual stream after attention, and `own(c)` is the
+# block's own copy of one of its channels. (Only training wants GELU's `slope`.) The second matrix
+# needs every block's part of `hidden`, so look for the grid barrier.
 
 # %% tags=["listing"]
 kernel("decode", "persistent/decode.cu:mlp")
 
 # %% [markdown]
 # 1. **There is none: the data is its own signal.** Your barrier makes three trips to memory, one after
-#    another: the fence, the counter, and at last the data. Here a value travels in one 32-bit word with
-#    a *stamp*, a number that rises with each layer. A reader looks at the word again and again until the
-#    stamp is the one it expects. The two halves of a word cannot overtake each other, so there is
-#    nothing to fence. `halfway`, `hidden` and `stream` are such **mailboxes**.
+#    another: the fence, the counter, and at last the data. Here `post` writes one 32-bit word, with
+#    the value as a bf16 in one half. The other half is a *stamp*, a number that rises with each
+#    layer. A reader looks at the word again and again until the stamp is the one it expects. The
+#    two halves of a word cannot overtake each other, so there is nothing to fence. `halfway`,
+#    `hidden` and `stream` are such **mailboxes**. No word is overwritten too soon, because the next
+#    value to go there is computed from the results of all its readers.
 # 2. **The weights set out before the vector exists.** Which weights a block needs does not depend on the
-#    stage before. So `weights` is a ring in shared memory, like the last lesson's, which is being filled
-#    with those of the stages to come. The waiting and the trip to memory now take place at the same time.
+#    stage before. So `weights` is a ring of slots in shared memory, like the last lesson's ring of
+#    tiles. As soon as a slot has been read, it is refilled with weights for a stage to come. While
+#    a block waits at a mailbox, the memory goes on working.
 # 3. **Small stages ride on large ones.** GELU and the residual addition are done by the thread that
-#    finishes each output. LayerNorm's gain and shift were multiplied into the weights beforehand, and
-#    every block works out the variance for itself, since repeating is cheaper than sharing. A layer has
-#    five stages, where yours has eight.
+#    finishes each output. All of LayerNorm but its division is linear, and was worked into the next
+#    matrix and its bias beforehand. Every block finds the variance for itself, since repeating is
+#    cheaper than sharing. A layer has five stages, where yours has eight.
 # 4. **Half the bytes.** Weights and cache are bf16, and sums are fp32.
 #
-# `attend.cuh` is your exercise 3, and `model/fused/decoder.py` is the launcher. A long prompt goes
-# through the training kernels as a prefill, and the decoder adopts their keys and values. Here is
-# the result beside the best that PyTorch offers. `labgpt bench decode` measures it on your own
-# card.
+# Beside it, `matvec.cuh` and `attend.cuh` are your exercises 1 and 3. You will find `mma` in both:
+# not for want of arithmetic, but because it takes the fewest instructions. The launcher is
+# `model/fused/decoder.py`. A long prompt goes through the training kernels as a prefill, and the
+# decoder adopts their keys and values. Here is the result beside the best that PyTorch offers.
+# `labgpt bench decode` measures it on your own card.
 #
 # **Before you run the next cell:** look back at the speed limit for GPT-2 in bf16. What share of it
 # will this reach?
@@ -521,10 +529,11 @@ def show_recorded(name):
 show_recorded("decode")
 
 # %% [markdown]
-# On an H100, about four fifths, where your kernels reached a third of the limit for fp32. So the halved
-# bytes bring less than half of the gain, and the rest comes from keeping the memory busy. A model this
-# small needs such care, because it has so little to read in a stage. With 8 billion weights, each stage
-# is tens of times longer, and a barrier between them would hardly count.
+# On an H100, about four fifths, where your kernels reached a third of the limit for fp32. That is
+# five times as many tokens: a factor of two from the halved bytes, and two and a half from keeping
+# the memory busy. A model this small needs such care, because it has so little to read in a stage.
+# With 8 billion weights, each stage is tens of times longer, and a barrier between them would
+# hardly count.
 #
 # ## Lesson 11's loop, in one launch
 #
@@ -552,11 +561,11 @@ show_recorded("decode")
 # ## Exercise 6: one barrier a step
 #
 # This version has one hidden unit in each block, and no biases. The frame has the whole step but
-# for the exchange, and it uses a tuned barrier in two halves, `arrive` and `wait`. Their two lines of
-# PTX are your atomic and your loop with the fences built in: `.release` is a fence before, and
-# `.acquire` a fence after.
-# `logits` has room for three buffers of `size` floats. This block's part of the logit for row `r`
-# and class `c` is `hidden[r] * w2[c]`.
+# for the exchange, and it gives you a tuned barrier in two halves. Every thread must call
+# `barrier.arrive()` and then `barrier.wait()`. Their two lines of PTX are your atomic and your loop
+# with the fences built in: `.release` is a fence before, and `.acquire` a fence after. `logits` has
+# room for three buffers of `size` floats, one after another, each with a row of `CLASSES` for every
+# example. This block's part of the logit for row `r` and class `c` is `hidden[r] * w2[c]`.
 #
 # ```python
 # # If hidden[0] * w2[3] is 2 in one block and 5 in the other, both must find 7 in sums[3].

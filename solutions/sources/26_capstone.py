@@ -275,7 +275,8 @@ print("│".join(tokenizer.decode([token]) for token in ids[:60]))
 # kernels and to lesson 08's NumPy model, and compare the gradient of every weight. That is a far sharper test
 # than a falling loss: a model with a wrong gradient usually still learns.
 #
-# The last tenth of each stretch of the text is held out, to measure the model on text that it has never seen.
+# The text is cut into 32 sections, and the last tenth of each is held out, to measure the model on
+# text that it has never seen.
 
 # %%
 from labgpt.model import AdamW, Config, build_model, initial_weights
@@ -395,14 +396,16 @@ scores = score(config, BATCH, use)
 draw(scores, f"A step on the {gpulab.hardware(True)}" if on_gpu else "A step, counted with no GPU")
 
 # %% [markdown]
-# Read it from the top, with lesson 01's law of Amdahl in mind: a kernel that is twice as slow as it
-# might be does not matter if its bar is short.
+# Expect matrix products among them. Read the chart from the top, with lesson 01's law of Amdahl in
+# mind: a kernel that is twice as slow as it might be does not matter if its bar is short.
 #
 # Bytes are a fair guide to time only when the arrays are large. On a fast card, divide each time by
-# its number of launches: most come out alike, whatever the kernel does. That is lesson 22's cost of
-# launching from Python, and it is why a kernel as light as `column_sum` can be near the top. A
-# Numba kernel may trail its diamond through no fault of yours, because Numba takes several times
-# longer than CuPy to launch one, and these kernels are brief.
+# its number of launches: the light kernels come out much alike, whatever they do. That is lesson
+# 22's cost of launching from Python, and it is why a kernel as light as `column_sum` can be near
+# the top. A Numba kernel may trail its diamond through no fault of yours, because Numba takes
+# several times longer than CuPy to launch one, and these kernels are brief. Measure again before
+# you believe any one gap. In the recording, bar and diamond are the same source code, so all that
+# differs is how it was launched and timed.
 #
 # Last, the whole step, four ways: on your kernels, on the course's plain ones, in PyTorch, and on the course's
 # fused kernels. The first three are in fp32. Each must find the same loss before it is timed.

@@ -28,7 +28,10 @@ RIGHT = {
     "python.break_even": [break_even_by_repaying],
 }
 WRONG = {
-    "python.bytes_per_token": [(Edit("return len", "len"), "`return` missing")],
+    "python.bytes_per_token": [
+        (Edit("return len", "len"), "`return` missing"),
+        (lambda text, ids: len(ids) / len(text.encode()) if ids else 0.0, "upside down"),
+    ],
     "python.guessing_games": [(Edit(": i]", ": i + 1]"), "expected")],
     "python.gains": [(Edit("{new:", "{old:"), "is missing")],
     "python.break_even": [

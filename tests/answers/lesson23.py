@@ -34,6 +34,7 @@ WRONG = {
     "cuda.row_squares": [
         (IN_CPP, "asks for a kernel in PTX"),
         (Edit("mov.f32 %sum, 0.0;", ""), "set the sum to zero"),
+        (Edit("%column, %lane;", "%column, 0;"), "its own column"),
         (Edit("@%p st.global", "st.global", "bfly", "down"), "Race"),
         (Edit("@%p bra GATHER", "@%p bra DONE"), "Nothing reaches the store"),
     ],

@@ -29,11 +29,16 @@ RIGHT = {
 }
 WRONG = {
     "cuda.wmma_product": [
+        (Edit("w + left * K + k, K", "&w[k * N + left], N"), "`w[left, k]`"),
         (Edit("store_matrix_sync(", BY_HAND), "Leave every product to the tensor cores"),
         (Edit("fill_fragment(sum, 0.0f);", "fill_fragment(sum, 1.0f);"), "`out` is wrong"),
     ],
     "cuda.mma_product": [
-        (Edit("    float sum[4] = {};", "if (top + quad >= M) return; float sum[4] = {};"), "lanes")
+        (
+            Edit("    float sum[4] = {};", "if (top + quad >= M) return; float sum[4] = {};"),
+            "lanes",
+        ),
+        (Edit("left + quad, k", "quad + top, k"), "they start at `left`"),
     ],
     "cuda.largest_scores": [
         (Edit("if (left + 2 * place + i % 2 < N) ", ""), "zeros beyond the last column"),

@@ -63,7 +63,10 @@ WRONG = {
             "busiest",
         ),
     ],
-    "cuda.matvec_4bit": [(Edit("scales[i / 4]", "scales[i]"), "Out of bounds")],
+    "cuda.matvec_4bit": [
+        (Edit("scales[i / 4]", "scales[i]"), "Out of bounds"),
+        (Edit(">> 4 * j", ">> j"), "four bits further"),
+    ],
     "cuda.attend_cached": [
         (Edit("__syncthreads();", ""), "Race"),
         (Edit("s <= now", "s < context"), "NaN"),

@@ -39,12 +39,14 @@ WRONG = {
         (Edit(f"sum += {ELEMENT}", f"atomicAdd(&total[c], {ELEMENT})"), "in a register"),
     ],
     "cuda.causal_softmax": [
-        (Edit("% T + 1;", "% T + 1; if (threadIdx.x >= visible) return;"), "never written"),
+        (Edit("% T + 1;", "% T + 1; if (threadIdx.x >= visible) return;"), "has left the"),
         (Edit("blockIdx.x % T + 1", "blockIdx.x + 1"), "Out of bounds"),
         (Edit("t < T;", "t < visible;"), "never written"),
     ],
     "cuda.layernorm_backward": [
         (Edit("dx[c] +=", "dx[c] ="), "add to it"),
+        (Edit("(via_mean) / C", "(via_mean)", "(via_spread) / C", "(via_spread)"), "wants means"),
+        (Edit("dweight_rows[c] =", "dweight_rows[c] +="), "overwrite `dweight_rows`"),
         (Edit("__syncthreads();  // the next", "//"), "Race"),
     ],
 }
