@@ -2,10 +2,8 @@
 
 import functools
 import hashlib
-import linecache
 import os
 import re
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, Literal
@@ -13,15 +11,11 @@ from typing import Any, Literal
 import numpy as np
 
 from gpulab.compat import numba_target
+from gpulab.compile_errors import at_numba_line, explain_cuda, explain_numba
 from gpulab.errors import LabError
 from gpulab.files import cache_folder, replacing
 
 _PTXAS_ERROR = re.compile(r"line (\d+); (?:error|fatal)\s*: (.*)")
-_C_HEADER = re.compile(r'cannot open source file "(std\w+|math|float|limits|assert)\.h"')
-_NO_C_HEADERS = (
-    "\nNVRTC has none of C's own headers: remove that line. `printf`, `assert` and the maths "
-    "functions need none, and <cuda/std/limits> and <cuda/std/cstdint> give the limits and types."
-)
 
 
 class CompileError(LabError):
@@ -146,6 +140,7 @@ def compile_numba(
 
     failures = (errors.NumbaError, errors.UnsupportedBytecodeError, cuda_errors.NumbaError)
     nvvm_failures = (cuda.cudadrv.error.NvvmError, nvvm.nvvmError)
+    stumbles = (TypeError, ValueError, AttributeError, RuntimeError)  # on code it did not foresee
     try:
         with numba_target(capability), annotating() if lineinfo else nullcontext():
             ptx, _ = cuda.compile_ptx(
@@ -155,50 +150,14 @@ def compile_numba(
                 lineinfo=lineinfo,
                 fastmath=kernel.targetoptions.get("fastmath", False),
             )
-    except (*failures, *nvvm_failures, TypeError, ValueError, RuntimeError) as error:
-        if "void return type" in str(error):
-            raise CompileError(_at_first_return(kernel.py_func)) from None
-        raise CompileError(_at_numba_line(error, _tidied(str(error)))) from None
+    except (*failures, *nvvm_failures, *stumbles) as error:
+        raise CompileError(explain_numba(error, kernel.py_func)) from None
     except KeyError as error:
         if not isinstance(error.args[0], np.ufunc):
             raise
         advice = f"A kernel cannot call `np.{error.args[0].__name__}`: use the `math` module."
-        raise CompileError(_at_numba_line(error, advice)) from None
+        raise CompileError(at_numba_line(error, advice)) from None
     return str(ptx)
-
-
-def _at_numba_line(error: Exception, message: str) -> str:
-    """Many of Numba's errors name no line, but its frames hold the statement that it was at."""
-    if re.search(r'^File ".*", line \d+:', message, re.MULTILINE):
-        return message
-    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        place = getattr(frame.f_locals.get("constraint") or frame.f_locals.get("inst"), "loc", None)
-        if place and not re.search(r"[/\\]numba[/\\](cuda|core|cpython|np)[/\\]", place.filename):
-            text = linecache.getline(place.filename, place.line).strip()
-            return f"line {place.line}: {text}\n{message}"
-    return message
-
-
-def _at_first_return(function: Callable[..., Any]) -> str:
-    advice = "A kernel cannot return a value: write its result into an array."
-    code = function.__code__
-    for line in sorted({line for *_, line in code.co_lines() if line}):
-        text = linecache.getline(code.co_filename, line).strip()
-        if re.search(r"\breturn\s+(?!None\b)[^\s#]", text.partition("#")[0]):
-            return f"line {line}: {text}\n{advice}"
-    return advice
-
-
-def _tidied(message: str) -> str:
-    """Numba's message, without its colours and its account of its own passes."""
-    message = re.sub(r"\x1b\[\d+m", "", message)
-    if "NRT required" in message:  # Numba's way to say that a kernel cannot allocate
-        return (
-            "A kernel cannot make a list or a new array, as `[i, j]` or a whole-array `a + b` "
-            "would. Work on one element at a time, and write an index with two axes as `(i, j)`."
-        )
-    noise = r"^(Failed in \w+ mode pipeline|During: Pass).*\n?"
-    return re.sub(r"\n{3,}", "\n\n", re.sub(noise, "", message, flags=re.MULTILINE)).strip()
 
 
 def run_nvrtc(source: str, flags: Sequence[str], output: str) -> tuple[bytes, str]:
@@ -210,7 +169,7 @@ def run_nvrtc(source: str, flags: Sequence[str], output: str) -> tuple[bytes, st
         log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program)
         message = log.rstrip(b"\0").decode(errors="replace").strip()
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise CompileError(message + _NO_C_HEADERS * bool(_C_HEADER.search(message)))
+            raise CompileError(explain_cuda(message))
         if output == "ptx":
             return _fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX, program).rstrip(b"\0"), message
         return _fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program), message

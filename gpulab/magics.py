@@ -8,12 +8,15 @@ import shlex
 import sys
 from typing import Any, Literal
 
+from gpulab.compiling import CompileError
 from gpulab.errors import LabError
 from gpulab.launching import PtxKernel
 
 Language = Literal["cuda", "ptx"]
 
 STUB = "// YOUR CODE HERE"
+
+shown_errors: set[str] = set()  # what cells have printed in full, so that a check need not
 
 
 def make_kernels(kind: Language, line: str, cell: str) -> dict[str, Any]:
@@ -51,5 +54,9 @@ def _run_cell(shell: Any, kind: Language, line: str, cell: str) -> None:
     # First, so that after an error no check can pass on the cell's previous version.
     shell.user_ns.update(kernels)
     if STUB not in cell:  # a stub may lack what the rest of its kernel refers to
-        for kernel in kernels.values():
-            build(kernel)
+        try:
+            for kernel in kernels.values():
+                build(kernel)
+        except CompileError as error:
+            shown_errors.add(str(error))
+            raise

@@ -19,7 +19,7 @@ from gpulab.exercises.exercise import Exercise, Status
 from gpulab.exercises.kernel_budgets import Budget, Instructions
 from gpulab.exercises.kernel_cases import Arrays, Launch, changed_input, where_written, wrong_output
 from gpulab.exercises.kernel_edits import edited
-from gpulab.exercises.kernel_evidence import Evidence, build_for, collect
+from gpulab.exercises.kernel_evidence import Evidence, build_for, collect, without_repeats
 from gpulab.launching import PtxKernel
 
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ class KernelExercise(Exercise):
             raise ValueError(f"{self.name} has budgets, so it needs a budget_case.")
 
     def verdict(self, answer: Any, seed: int) -> tuple[Status, str]:
-        status, message, exhibit = self.examine(self.collect(answer, seed), seed, answer)
+        evidence = without_repeats(self.collect(answer, seed))
+        status, message, exhibit = self.examine(evidence, seed, answer)
         if exhibit and (ipython := sys.modules.get("IPython")) and ipython.get_ipython():
             show(exhibit())
         if status == "passed" and self.full_size and self._card_can_run():
@@ -130,7 +131,8 @@ class KernelExercise(Exercise):
                 lines = ["The values are right, but this exercise asks for more.", reading.text]
                 lines += [budget.advice, f"Launch: {launch}"]
                 return Finding("failed", "\n".join(filter(None, lines)), reading.exhibit)
-        headline = f"Passed in the simulator: {len(launches)} launches, no faults."
+        tried = "1 launch" if len(launches) == 1 else f"{len(launches)} launches"
+        headline = f"Passed in the simulator: {tried}, no faults."
         return Finding("passed", "\n".join([headline, *(r.text for _, r in readings)]))
 
     def _languages(self) -> dict[str, str]:
@@ -155,8 +157,10 @@ class KernelExercise(Exercise):
 
     def _wrong(self, launch: Launch, after: Arrays, expected: Arrays | None = None) -> str:
         expected = self.oracle(**launch.copies()) if expected is None else expected
-        return changed_input(launch, after, [*expected, *self.scratch]) or wrong_output(
-            after, self.outputs(**after), expected, self.tolerance, self.absolute
+        writable = [*expected, *self.scratch]
+        inputs = {name: value for name, value in launch.arguments.items() if name not in writable}
+        return changed_input(launch, after, writable) or wrong_output(
+            inputs, after, self.outputs(**after), expected, self.tolerance, self.absolute
         )
 
     def _likely_mistake(self, launch: Launch, after: Arrays) -> str:

@@ -31,6 +31,11 @@ def _times(count: float) -> str:
     return {"1": "once", "2": "twice"}.get(number, f"{number} times")
 
 
+def _amount(count: float, one: str, many: str) -> str:
+    number = f"{count:.3g}"
+    return f"{number} {one if number == '1' else many}"
+
+
 def _learners_name(array: str, simulation: "Simulation", launch: Launch) -> str:
     """A learner may rename a parameter, so it is known by its position."""
     return simulation.parameters[list(launch.arguments).index(array)]
@@ -50,7 +55,8 @@ class Sectors(Budget):
             return Reading(True, f"`{name}` is not touched.")
         site = max(costs, key=costs.__getitem__)
         met = costs[site] <= self.most
-        text = f"A warp's access to `{name}` on {site} takes {costs[site]:.3g} sectors"
+        sectors = _amount(costs[site], "sector", "sectors")
+        text = f"A warp's access to `{name}` on {site} takes {sectors}"
         text += f" (budget {self.most:g})." + f"\n{simulation.quote(site)}" * (not met)
         return Reading(met, text, lambda: simulation.plot_sectors(name, site.line))
 
@@ -73,9 +79,10 @@ class BankConflicts(Budget):
         name, site = worst = max(costs, key=costs.__getitem__)
         if costs[worst] <= self.most:
             return Reading(True, f"Bank conflicts: {costs[worst]:.3g} (budget {self.most:g}).")
+        passes = _amount(costs[worst], "extra pass", "extra passes")
         text = (
-            f"Bank conflicts: a warp's access to `{name}` on {site} takes {costs[worst]:.3g} extra "
-            f"passes (budget {self.most:g}).\n{simulation.quote(site)}"
+            f"Bank conflicts: a warp's access to `{name}` on {site} takes {passes} "
+            f"(budget {self.most:g}).\n{simulation.quote(site)}"
         )
         return Reading(False, text, lambda: simulation.plot_banks(name, site.line))
 
@@ -138,7 +145,8 @@ class Instructions(Budget):
             return Reading(self.least == 0, f"It never runs {self.what}.")
         text = f"A thread runs {self.what} {_times(each)} on average"
         if each < self.least:
-            return Reading(False, f"{text}, where at least {self.least:g} are needed.")
+            verb = "is" if self.least == 1 else "are"
+            return Reading(False, f"{text}, where at least {self.least:g} {verb} needed.")
         if each > self.most:
             return Reading(False, f"{text} (budget {self.most:g}).")
         return Reading(True, f"{text}.")

@@ -1,5 +1,6 @@
 """The launches that a kernel is tried on, and what is wrong with the arrays that it leaves."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -56,7 +57,12 @@ def changed_input(launch: Launch, after: Arrays, writable: Collection[str]) -> s
 
 
 def wrong_output(
-    raw: Arrays, actual: Arrays, expected: Arrays, tolerance: float | None, absolute: float
+    inputs: Arrays,
+    raw: Arrays,
+    actual: Arrays,
+    expected: Arrays,
+    tolerance: float | None,
+    absolute: float,
 ) -> str:
     """`actual` is `raw` made fit to compare. Where `expected` is masked, any value will do."""
     for name, wanted in expected.items():
@@ -69,12 +75,38 @@ def wrong_output(
         as_left = name in raw and np.shape(raw[name]) == got.shape
         missed = _poisoned(raw[name]) & ~ignored if as_left else False
         if count := np.count_nonzero(missed):
+            how = "were never written, or were read before they were"
+            how = "was never written, or was read before it was" if count == 1 else how
             return (
-                f"`{name}` is wrong: {count:,} of its {got.size:,} elements were never written, "
-                f"or were read before they were.\n{verdict.difference}"
+                f"`{name}` is wrong: {count:,} of its {got.size:,} elements {how}.\n"
+                f"{verdict.difference}"
             )
+        if as_left and raw[name].dtype == got.dtype:  # else the inputs may need unpacking too
+            return f"`{name}` is wrong. {_with_inputs(verdict.difference, inputs, got)}"
         return f"`{name}` is wrong. {verdict.difference}"
     return ""
+
+
+def _with_inputs(difference: str, inputs: Arrays, output: np.ndarray) -> str:
+    """Add to each wrong element what the inputs of the same shape hold at that place."""
+    alike = {
+        name: array
+        for name, array in inputs.items()
+        if isinstance(array, np.ndarray) and array.shape == output.shape
+    }
+
+    def held(value: np.generic) -> str:
+        # A float that becomes an unsigned integer is being taken apart.
+        if value.dtype.kind == "f" and output.dtype.kind == "u":
+            return f"{value!s} (bits 0x{value.view(f'u{value.itemsize}'):0{2 * value.itemsize}X})"
+        return str(value)
+
+    def extended(example: re.Match[str]) -> str:
+        index = tuple(map(int, example[1].split(",")))
+        there = (f"{name}[{example[1]}] is {held(array[index])}" for name, array in alike.items())
+        return f"{example[0]}, where {' and '.join(there)}"
+
+    return re.sub(r"(?m)^\[([\d, ]+)\]: expected .*", extended, difference) if alike else difference
 
 
 def where_written(values: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from gpulab.compiling import CompileError
 from gpulab.errors import LabError
 from gpulab.exercises.kernel_cases import Launch
 from gpulab.launching import is_numba_kernel
-from gpulab.magics import STUB
+from gpulab.magics import STUB, shown_errors
 
 if TYPE_CHECKING:
     from gpulab.sim.frontend import Build
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Evidence: TypeAlias = dict[str, Any]
 
 _NUMBA_STUB = "raise NotImplementedError"
+_NOT_COMPILED = "It does not compile.\n"
 
 
 def collect(answer: Any, launches: Iterable[Launch], arch: str | None) -> Evidence:
@@ -34,10 +35,19 @@ def collect(answer: Any, launches: Iterable[Launch], arch: str | None) -> Eviden
             built = build(answer, tuple(launch.arguments.values()), arch)
             evidence["builds"].setdefault(_key(launch), asdict(built))
     except CompileError as error:
-        evidence["error"] = f"It does not compile.\n{error}"
+        evidence["error"] = f"{_NOT_COMPILED}{error}"
     except LabError as error:
         evidence["error"] = str(error)
     return evidence
+
+
+def without_repeats(evidence: Evidence) -> Evidence:
+    """Shorten a compile error that the kernel's own cell has already printed."""
+    error = evidence["error"].removeprefix(_NOT_COMPILED)
+    first, _, rest = error.partition("\n")
+    if not (rest and error in shown_errors):
+        return evidence
+    return evidence | {"error": f"{_NOT_COMPILED}{first}\nThe rest is under the kernel's cell."}
 
 
 def build_for(evidence: Evidence, launch: Launch) -> "Build":

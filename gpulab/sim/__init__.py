@@ -10,7 +10,7 @@ from gpulab.errors import LabError
 from gpulab.launching import Dims
 from gpulab.sim.arguments import name_arguments, place_arguments, place_variables
 from gpulab.sim.counting import Counts
-from gpulab.sim.faults import Fault, FaultLog, KernelFault, TooLarge, Unsupported
+from gpulab.sim.faults import Fault, FaultLog, KernelFault, TooLarge, Unsupported, counted
 from gpulab.sim.frontend import Build, build, marked
 from gpulab.sim.geometry import Geometry
 from gpulab.sim.leaving import ExitWatcher
@@ -133,5 +133,5 @@ def _timeout(scheduler: Scheduler) -> Fault:
 def _too_large(geometry: Geometry, blocks: int) -> TooLarge:
     return TooLarge(
         f"{geometry.blocks:,} blocks of {geometry.block_size:,} threads are too many to simulate: "
-        f"use an input that needs at most {max(blocks, 1):,} blocks, or run it on a GPU."
+        f"use an input that needs at most {counted(max(blocks, 1), 'block')}, or run it on a GPU."
     )

@@ -54,7 +54,7 @@ def count_by_site(trace: Trace, array: str | None = None) -> dict[Site, Counts]:
         if taken is not None:
             split = np.logical_or.reduceat(taken, starts) & ~np.logical_and.reduceat(taken, starts)
             counts[site].divergent_branches += int(split.sum())
-    return dict(sorted(counts.items(), key=lambda item: item[0][::-1]))
+    return dict(sorted(counts.items(), key=lambda item: (item[0].file, item[0].line)))
 
 
 def _count(access: Access) -> Counts:

@@ -204,9 +204,11 @@ class Doubts:
                 "A shuffle can read only lanes in its mask.",
             )
         else:
-            why = "that lane has left the kernel"
+            why = "that lane skipped this call, or has left the kernel"
             cure = (
-                "Keep the whole warp in the kernel, and give idle lanes a neutral value, such as 0."
+                "The whole warp must make the call: move it out of any `if` or loop that only "
+                "some lanes enter, and let none `return` before it. Give idle lanes a neutral "
+                "value, such as 0."
             )
         who = "it" if user == reader else t.geometry.name(t.first + user, with_block=False)
         message = (

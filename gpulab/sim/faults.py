@@ -1,8 +1,8 @@
 """What can go wrong in a kernel, and how it is told."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
 
 from gpulab.errors import LabError
 
@@ -11,11 +11,35 @@ Kind: TypeAlias = Literal[
 ]
 
 
-class Site(NamedTuple):
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+@dataclass(frozen=True, order=True)
+class Site:
     """A line of the learner's source. `file` is empty for the kernel's own text."""
 
     line: int
     file: str = ""
+    # For a line of a device function. Whoever calls it, it is counted and faulted as one site.
+    caller: "Site | None" = field(default=None, compare=False)
+
+    @property
+    def callers(self) -> tuple["Site", ...]:
+        """The calls that led here, with the kernel's own last."""
+        return (self.caller, *self.caller.callers) if self.caller else ()
+
+    @property
+    def with_callers(self) -> str:
+        return ", called from ".join(map(str, (self, *self.callers)))
+
+    def called_from(self, call: "Site") -> "Site":
+        """With `call` as its outermost caller. A library's code has no line of ours."""
+        if not call.line:
+            return self
+        if not self.line or (self == call and not self.caller):
+            return call
+        return replace(self, caller=self.caller.called_from(call) if self.caller else call)
 
     def __str__(self) -> str:
         return f"line {self.line} of {self.file}" if self.file else f"line {self.line}"
@@ -50,7 +74,7 @@ class Unsupported(LabError):
     """The kernel uses something that only a real GPU can run."""
 
     def __init__(self, what: str, site: Site) -> None:
-        self.what = f"{what} ({site})" if site.line else what
+        self.what = f"{what} ({site.with_callers})" if site.line else what
         super().__init__(f"The simulator cannot run {self.what}: this kernel needs a GPU.")
 
 

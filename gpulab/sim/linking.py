@@ -87,7 +87,7 @@ def _private_copy(
             body.append(Label(op.name + suffix))
             continue
         guard = op.guard._replace(name=op.guard.name + suffix) if op.guard else None
-        where = op.site if op.site.line else site  # a library's function has no line of ours
+        where = op.site.called_from(site)
         if op.name == "ret":
             body.append(Instruction("bra", (), (Symbol(suffix),), where, guard))
         else:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpulab.sim.faults import Fault, FaultLog, Kind, Site
+from gpulab.sim.faults import Fault, FaultLog, Kind, Site, counted
 from gpulab.sim.geometry import Geometry
 from gpulab.sim.syntax import SINK, Operand
 from gpulab.sim.trace import Access, Region, Suspects, Trace, Use
@@ -240,13 +240,18 @@ class Memory:
         array, index, element = region.locate(offset, itemsize)
         view = next(view for view in region.views if view.name == array)
         if view.itemsize:
-            length = f"{math.prod(view.shape):,} elements"
+            length = counted(math.prod(view.shape), "element")
         else:
             length = f"{region.size:,} bytes (the index counts in steps of {itemsize})"
         if region.dynamic:
             length += f", because the launch has shared_bytes={region.size}"
+        outside = f"{array} has only {length}"
+        if index < 0:
+            outside = f"that lies before the start of {array}"
+        elif -(2**16) <= (signed := index - 2**32) < 0:
+            outside += f". That index is {signed}, wrapped round by unsigned arithmetic"
         reason = {
-            "out_of_bounds": f"{array} has only {length}",
+            "out_of_bounds": outside,
             "misaligned": f"a {width}-byte access must start at a multiple of {width} bytes, "
             f"not at {offset}",
         }[kind]
@@ -269,8 +274,9 @@ class Memory:
         if len(gone := np.flatnonzero(t.left_early[start : start + t.stride])):
             who = self.geometry.name(t.first + start + gone[0], with_block=False)
             advice = (
-                f" In that block, {who} left the kernel before a barrier. If it had a part to "
-                "write, keep it in the kernel, and put an `if` around what it must not do."
+                f" In that block, {who} left the kernel before a barrier, or skipped it. If it had "
+                "a part to write, it must come this way too: put an `if` around only what it must "
+                "not do."
             )
         self.report("uninitialized", site, threads, deed, array, index, advice)
 

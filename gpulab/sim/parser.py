@@ -97,11 +97,14 @@ class _Parser:
     def _loc(self, text: str) -> None:
         here = tuple(map(int, text.replace(",", " ").split()[1:4]))
         self.merged = here[1] == 0
-        caller = re.search(r"inlined_at\s+(\d+)\s+(\d+)\s+(\d+)", text)
+        inlined_at = re.search(r"inlined_at\s+(\d+)\s+(\d+)\s+(\d+)", text)
+        call = tuple(map(int, inlined_at.groups())) if inlined_at else ()
         if (file := self.files.get(here[0])) is not None and here[1]:
             self.site = Site(here[1], file)
-        elif caller:
-            self.site = self.inlined.get(tuple(map(int, caller.groups())), self.site)
+            if call in self.inlined and call[1]:  # line 0 is one that the compiler has lost
+                self.site = self.site.called_from(self.inlined[call])
+        else:
+            self.site = self.inlined.get(call, self.site)
         self.inlined[here] = self.site
 
     def _header(self, text: str) -> None:

@@ -10,6 +10,7 @@ from gpulab.display import BLUE, GREEN, GREY, ORANGE, RED
 from gpulab.errors import LabError
 from gpulab.plots import figure, finished
 from gpulab.sim.counting import BANK_WIDTH, BANKS, SECTOR, costs_by_warp, served_together
+from gpulab.sim.faults import counted
 from gpulab.sim.geometry import WARP, Geometry
 from gpulab.sim.memory import verb
 from gpulab.sim.trace import Access, Trace
@@ -74,7 +75,7 @@ def draw_sectors(trace: Trace, array: str, line: int | None, warp: int | None) -
     used = len(np.unique(offsets)) * access.width / (SECTOR * len(sectors))
     axes.set(
         title=f"Warp {warp} {verb(access.use)} {array} on {access.site}: "
-        f"{len(sectors)} sectors, {used:.0%} of their bytes used",
+        f"{counted(len(sectors), 'sector')}, {used:.0%} of the bytes used",
         xlabel=f"{SECTOR}-byte sector of {array} (only those touched)",
         ylabel="lane",
         ylim=(WARP, -1),

@@ -226,8 +226,11 @@ class Scheduler:
 
     def _check_barrier(self, position: int, released: Groups) -> None:
         t, ids = self.t, released[position]
-        strays = {p: f"waits at the one on {self.code[p].site}" for p in released if p > position}
-        suspects = [(released[p], doing) for p, doing in strays.items()]
+        suspects = [
+            (others, f"waits at the one on {self.code[p].site.with_callers}")
+            for p, others in released.items()
+            if p > position
+        ]
         if position in self.went_past:
             suspects.append((np.flatnonzero(self.went_past.pop(position) & ~t.live), "skips it"))
         for others, doing in suspects:
@@ -250,7 +253,10 @@ class Scheduler:
             row = int(np.argmax(missing != 0))
             lanes = int(missing[row])
             other = ids[row] // WARP * WARP + (lanes & -lanes).bit_length() - 1
-            advice = "Every lane named in the mask must take part."
+            advice = (
+                "Every lane named in the mask must take part: keep the call outside the `if`, or "
+                "the loop, in which they part ways."
+            )
             self._report(op, ids[row], other, "never gets there", advice)
 
     def _report(self, op: Instruction, waiter: int, other: int, doing: str, advice: str) -> None:

@@ -11,7 +11,7 @@ from gpulab.display import GREEN, RED, Shown, Table
 from gpulab.errors import LabError
 from gpulab.sim import pictures
 from gpulab.sim.counting import Counts, count_by_site
-from gpulab.sim.faults import Fault, KernelFault, Site
+from gpulab.sim.faults import Fault, KernelFault, Site, counted
 from gpulab.sim.geometry import Geometry
 from gpulab.sim.program import Program
 from gpulab.sim.trace import Trace
@@ -37,13 +37,22 @@ class Simulation(Shown):
         """The first faults, each with the source lines that it speaks of."""
         lines = []
         for fault in self.faults[:most]:
-            lines += [fault.message, *filter(None, map(self.quote, sorted(set(fault.sites))))]
+            lines.append(fault.message)
+            # The two sides of a race may be one line, reached by two calls.
+            for site, *callers in sorted({(site, *site.callers) for site in fault.sites}):
+                lines += filter(None, [self.quote(site), *map(self._quote_call, callers)])
         more = len(self.faults) - most
         return "\n".join(lines + [f"And {more} more."] * (more > 0))
 
     def quote(self, site: Site) -> str:
-        text = self.program.lines.get(f"{site.file}:{site.line}", "").strip()
+        text = self._source(site)
         return f"{site.line:>5} | {text}" if text else ""
+
+    def _quote_call(self, site: Site) -> str:
+        return f"        called from {site}: {self._source(site)}".removesuffix(": ")
+
+    def _source(self, site: Site) -> str:
+        return self.program.lines.get(f"{site.file}:{site.line}", "").strip()
 
     @functools.cached_property
     def executed(self) -> Counter[str]:
@@ -129,7 +138,7 @@ class Simulation(Shown):
 
     def __str__(self) -> str:
         threads = self.geometry.blocks * self.geometry.block_size
-        headline = f"{self.program.name}, simulated on {threads:,} threads"
+        headline = f"{self.program.name}, simulated on {counted(threads, 'thread')}"
         if not self.faults:
             return f"✓ {headline}: no faults."
         return f"✗ {headline}:\n{self.explain()}"

@@ -43,4 +43,4 @@ def test_the_gpu_gives_what_the_simulator_gives(name):
     ours, defined = exercise.outputs(**simulated), exercise.oracle(**launch.copies())
     expected = {n: np.ma.array(ours[n], mask=np.ma.getmaskarray(defined[n])) for n in defined}
     room = exercise.tolerance, exercise.absolute
-    assert not wrong_output(real, exercise.outputs(**real), expected, *room)
+    assert not wrong_output({}, real, exercise.outputs(**real), expected, *room)

@@ -8,7 +8,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import gpulab
-from gpulab import magics
+from gpulab import exercises, magics
 from gpulab.compiling import CompileError, ptx_bytes
 from sim.launches import FOLDER
 
@@ -66,3 +66,14 @@ def test_the_assembler_gets_a_comment_in_any_language_as_ascii():
 def test_importing_gpulab_restores_what_numba_needs_of_numpy():
     code = "import numpy; vars(numpy).pop('row_stack', 0); import gpulab; numpy.row_stack([[1]])"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_check_does_not_repeat_the_error_that_its_cell_printed(shell):
+    exercise, cell = exercises.find("cuda.round_to_bf16"), FILL.replace("VALUE", "2 ** 3")
+    kernel = magics.make_kernels("cuda", "fill", cell)["fill"]
+    assert "C++ has no `**`" in exercise.verdict(kernel, 1)[1]
+    with pytest.raises(CompileError, match=r"C\+\+ has no"):
+        shell.run_cell_magic("cuda", "fill", cell)
+    _, first, pointer = exercise.verdict(kernel, 1)[1].splitlines()
+    assert "(3): error" in first and pointer == "The rest is under the kernel's cell."
+    assert "C++ has no `**`" in exercise.judge(exercise.collect(kernel, 1), 1)[1]  # as in grading

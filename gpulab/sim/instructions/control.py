@@ -41,7 +41,8 @@ def affects_only_timing(op: Instruction, t: Threads) -> None:
 @instruction("trap")
 def trap(op: Instruction, t: Threads) -> None:
     raise LabError(
-        f"The kernel stopped itself on {op.site}, in {t.geometry.name(t.launch_ids[0])}."
+        f"The kernel stopped itself on {op.site.with_callers}, "
+        f"in {t.geometry.name(t.launch_ids[0])}."
     )
 
 
@@ -52,7 +53,8 @@ def call_built_in(op: Instruction, t: Threads) -> None:
     for thread, text, values in zip(t.ids.tolist(), first.tolist(), second.tolist(), strict=True):
         if name == "__assertfail":
             who = t.geometry.name(t.first + thread)
-            raise LabError(f"assert({_string(t, text, thread)}) failed on {op.site}, in {who}.")
+            where = op.site.with_callers
+            raise LabError(f"assert({_string(t, text, thread)}) failed on {where}, in {who}.")
         t.memory.trace.printed.append(_format(t, text, values, thread))
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpulab.sim.faults import counted
 from gpulab.sim.instructions.table import instruction
 from gpulab.sim.syntax import Instruction, Symbol
 from gpulab.sim.threads import Threads
@@ -24,7 +25,7 @@ def _report(t: Threads, array: str, values: list[np.ndarray], outside: np.ndarra
     indices, shape, flat = first[::2], tuple(first[1::2]), 0
     for index, length in zip(indices, shape, strict=True):
         flat = flat * length + index
-    size = f"only {shape[0]:,} elements" if len(shape) == 1 else f"the shape {shape}"
+    size = f"only {counted(shape[0], 'element')}" if len(shape) == 1 else f"the shape {shape}"
     for region in t.memory.regions.values():
         if region.dynamic and region.views[0].name == array:
             size += f", because the launch has shared_bytes={region.size}"

@@ -51,7 +51,9 @@ def _mma_places(
 
 def _require_whole_warps(op: Instruction, t: Threads) -> None:
     if len(t.ids) != WARP * len(np.unique(t.ids // WARP)):
-        raise LabError(f"`{op.name}` on {op.site} needs all 32 lanes of a warp, and some are gone.")
+        raise LabError(
+            f"`{op.name}` needs all 32 lanes of a warp, but lacks some on {op.site.with_callers}."
+        )
 
 
 def _read_fragment(t: Threads, operand: Operand, type: str) -> np.ndarray:
