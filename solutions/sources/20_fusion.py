@@ -555,10 +555,11 @@ if all(races.values()):
 # once, which asks for all of that card's 50 MB of cache. If the hope fails there are four trips,
 # just as for PyTorch's `log_softmax` and `exp`. **One kernel is not the same as one trip.**
 #
-# The course's tuned classifier leaves nothing to hope. In 16 bits a row fits in the registers of a
-# block of 1,024 threads, so it is read once and written once, with lesson 18's 16-byte loads. That
-# is how you get clear of a compiler: by changing *which* bytes must move, in ways that it may not.
-# The tuned kernels, in `labgpt/kernels/cuda/fused`, are today's with such changes.
+# The course's tuned classifier makes no trip of its own. Softmax need not subtract the row's
+# maximum: any number near it will do, and the target's logit can be had beforehand, from one dot
+# product. So the matmul that makes the logits subtracts that, takes `exp` and adds up each row
+# before it stores anything. That is how you get clear of a compiler: by changing *which* bytes must
+# move, in ways that it may not. The tuned kernels are in `labgpt/kernels/cuda/fused`.
 #
 # ## Questions
 #

@@ -11,7 +11,6 @@ from fused.bf16_cases import (
     poisoned,
     random_bf16,
     random_fp32,
-    read,
 )
 from labgpt.kernels.cuda.fused import launchers as fused
 
@@ -65,21 +64,3 @@ def test_layernorm(rows, C, accumulate, rate):
     added = (D_GAIN, D_BIAS, (total * factors).sum(0))
     for array, before, more in zip(sums, SUMS, added, strict=True):
         assert_near(array, before + more, FP32)
-
-
-@pytest.mark.parametrize("spread", [1, 300])
-@pytest.mark.parametrize("rows, V, columns", [(5, 1, 64), (3, 1093, 1152), large(70, 50257, 50304)])
-def test_classifier(rows, V, columns, spread):
-    rng = np.random.default_rng(0)
-    logits, LOGITS = random_bf16(rng, rows, columns, scale=spread)
-    TARGETS = np.append(rng.integers(V, size=rows - 1), V - 1)
-    targets, losses = memory.upload(TARGETS.astype(np.int32)), poisoned(rows, dtype=np.float32)
-    real = torch.tensor(LOGITS, requires_grad=True)
-    LOSSES = F.cross_entropy(real[:, :V], torch.tensor(TARGETS), reduction="none")
-    (0.3 * LOSSES.sum()).backward()
-
-    fused.classifier(logits, targets, losses, V, 0.0)
-    np.testing.assert_allclose(read(losses), LOSSES.detach(), rtol=1e-5, atol=1e-6 * spread)
-    assert (read(logits) == LOGITS).all()
-    fused.classifier(logits, targets, losses, V, 0.3)
-    np.testing.assert_allclose(read(logits), real.grad, rtol=2**-7, atol=1e-7 * spread**1.2)

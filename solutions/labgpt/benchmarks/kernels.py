@@ -15,6 +15,8 @@ import gpulab
 from labgpt.benchmarks.report import Row
 from labgpt.benchmarks.torch_tools import bench_in_a_row, random_bf16, tensor_core_paths, with_torch
 from labgpt.kernels.cuda.loading import Kernel
+from labgpt.kernels.cuda.tensor.matmul import columns_of_a_warp
+from labgpt.kernels.grid import ceil_div
 from labgpt.model.config import GPT2, initial_weights, parameter_count
 from labgpt.model.fused.graph import Replayed
 from labgpt.model.fused.model import FusedGPT
@@ -24,7 +26,7 @@ from labgpt.model.interface import AdamW
 BATCH, STEPS, WARM_UPS = 32, 12, 4
 
 
-def necessary_work() -> dict[str, tuple[float, float]]:
+def necessary_work(hopper: bool) -> dict[str, tuple[float, float]]:
     """The operations and the bytes of global memory that each kernel needs in a step."""
     rows, C, V, L = BATCH * GPT2.context, GPT2.width, padded_vocabulary(GPT2), GPT2.layers
     square, classifier = 2 * rows * C * C * L, 2 * rows * C * V  # operations
@@ -33,11 +35,15 @@ def necessary_work() -> dict[str, tuple[float, float]]:
     return {
         "embed": (0, 3 * tensor),
         "layernorm": (0, 2 * tensor * (2 * L + 1)),
-        "matmul, plain": (11 * square + 2 * classifier, 15 * tensor * L + 2 * logits),
+        "matmul, plain": (11 * square, 15 * tensor * L),
         "attention_forward": (2 * causal, 4 * tensor * L),
         "matmul, residual": (5 * square, 9 * tensor * L),
         "matmul, gelu": (4 * square, 9 * tensor * L),
-        "classifier": (0, 2 * logits),
+        "find_target_logits": (0, 2 * tensor),
+        "matmul, odds": (classifier, logits),
+        "settle_odds": (0, 4 * rows * ceil_div(V, columns_of_a_warp(V, hopper))),
+        "divide_by_totals": (0, 2 * tensor),
+        "matmul, times_row": (classifier, logits),
         "matmul, accumulate": (12 * square + classifier, 16 * tensor * L + logits),
         "layernorm_backward": (0, 4 * tensor * (2 * L + 1)),
         "matmul, times_slope": (4 * square, 9 * tensor * L),
@@ -56,7 +62,7 @@ def rows() -> list[Row]:
     batch = np.random.default_rng(0).integers(GPT2.vocab_size, size=(2, BATCH, GPT2.context))
     steps = [_seconds_by_kernel(model, *batch) for _ in range(STEPS)]
     found = []
-    for name, (operations, moved) in necessary_work().items():
+    for name, (operations, moved) in necessary_work(hopper).items():
         runs = tuple(step[name] for step in steps)
         timing = gpulab.Timing(name, runs[WARM_UPS:], runs[0], gpulab.hardware(on_gpu=True))
         computing, moving = operations / operations_a_second, moved / bytes_a_second

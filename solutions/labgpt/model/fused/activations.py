@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from gpulab.memory import DeviceArray
 from labgpt.kernels.bf16 import BF16
 from labgpt.kernels.cuda.attention.flash import statistics_shape
+from labgpt.kernels.cuda.fused.classifier import scratch_shape
 from labgpt.kernels.grid import round_up
 from labgpt.model.config import Config
 from labgpt.model.fused.parameters import padded_vocabulary
@@ -75,7 +76,9 @@ class Activations:
             norm1, *rest = shared or reusable()
             self.layers.append(Layer(norm1, take(rows, 3 * C), *rest))
         self.last_norm = normed()
-        self.logits = take(rows, padded_vocabulary(config))
+        columns = padded_vocabulary(config)
+        self.logits = take(rows, columns)  # or, if only the losses are wanted, their odds
+        self.classifier_scratch = take(*scratch_shape(rows, columns), dtype=np.float32)
         self.losses = take(rows, dtype=np.float32)
         if training:
             self.d_stream, self.d_narrow = take(rows, C), take(rows, C)

@@ -33,11 +33,11 @@ class FusedGPT:
         blocks = min(fused.optimiser_blocks(), self._p.size // 1024)
         self._block_sums, self._norm = self._memory.empty(blocks), self._memory.empty(1)
         self._room = self._memory.empty(0, np.uint8)
-        self._plans: dict[tuple[int, int, float | None], tuple[Activations, Replayed]] = {}
+        self._plans: dict[tuple[int, int, bool, float | None], tuple[Activations, Replayed]] = {}
         self._decoder: Decoder | None = None
 
     def logits(self, tokens: np.ndarray) -> np.ndarray:
-        logits = self._memory.read(self._run(tokens, tokens).logits)
+        logits = self._memory.read(self._run(tokens).logits)
         return from_bf16(logits[:, : self.config.vocab_size]).reshape(*tokens.shape, -1)
 
     def loss(self, tokens: np.ndarray, targets: np.ndarray) -> float:
@@ -96,24 +96,30 @@ class FusedGPT:
         return {"every operation": "labgpt's fused kernels"}
 
     def _run(
-        self, tokens: np.ndarray, targets: np.ndarray, key: int = 0, scale: float | None = None
+        self,
+        tokens: np.ndarray,
+        targets: np.ndarray | None = None,
+        key: int = 0,
+        scale: float | None = None,
     ) -> Activations:
-        """The forward pass and the losses; with a `scale`, dropout and the backward pass too."""
+        """The logits, or with `targets` the losses. A `scale` adds dropout and the gradients."""
         B, T = tokens.shape
-        activations, step = self._plan(B, T, scale)
+        activations, step = self._plan(B, T, targets is not None, scale)
         keys = np.zeros((self.config.layers, DROPOUT_PLACES), np.uint32)
         if self.config.dropout:
             for layer, place in np.ndindex(keys.shape):
                 keys[layer, place] = dropout_key(key, layer, place)
-        parts = (tokens, targets, keys.view(np.int32))
+        parts = (tokens, tokens if targets is None else targets, keys.view(np.int32))
         inputs = np.concatenate(parts, axis=None, dtype=np.int32, casting="unsafe")
         self._memory.write(activations.inputs, inputs)
         step()
         return activations
 
-    def _plan(self, B: int, T: int, scale: float | None) -> tuple[Activations, Replayed]:
+    def _plan(
+        self, B: int, T: int, scored: bool, scale: float | None
+    ) -> tuple[Activations, Replayed]:
         """Plans for different shapes take turns in the same room."""
-        if plan := self._plans.get((B, T, scale)):
+        if plan := self._plans.get((B, T, scored, scale)):
             return plan
         config, training, counted = self.config, scale is not None, Arena()
         Activations(config, B, T, training, counted)
@@ -123,17 +129,19 @@ class FusedGPT:
             self._room = self._memory.empty(0, np.uint8)  # the old room goes before the new comes
             self._room = self._memory.empty(counted.used, np.uint8)
         a = Activations(config, B, T, training, Arena(self._room))
-        passes = Passes(self._p, a, self._hopper, config.dropout if training else 0.0)
+        dropout = config.dropout if training else 0.0
+        passes = Passes(self._p, a, config.vocab_size, self._hopper, dropout)
 
         def launches() -> None:
             passes.forward()
-            fused.classifier(
-                a.logits, a.targets, a.losses, config.vocab_size, (scale or 0) / (B * T)
-            )
+            if scored:
+                passes.losses()
+            else:
+                passes.logits()
             if scale:
-                passes.backward()
+                passes.backward(scale / (B * T))
 
-        return self._plans.setdefault((B, T, scale), (a, Replayed(launches)))
+        return self._plans.setdefault((B, T, scored, scale), (a, Replayed(launches)))
 
     def _mean_loss(self, activations: Activations) -> float:
         return float(self._memory.read(activations.losses).mean(dtype=np.float64))
@@ -147,8 +155,7 @@ class FusedGPT:
         kept = [*same, False].index(False)
         del decoder.cached[kept:]
         if len(tokens) - kept > _FEW_TOKENS:
-            batch = np.array([tokens])
-            decoder.adopt(tokens, [layer.qkv for layer in self._run(batch, batch).layers])
+            decoder.adopt(tokens, [layer.qkv for layer in self._run(np.array([tokens])).layers])
         for token in tokens[len(decoder.cached) :]:
             decoder.run(token, 0.0, [0])
         return decoder

@@ -7,6 +7,7 @@ from gpulab.memory import DeviceArray
 from labgpt.kernels.cuda.attention.flash import attention, attention_backward
 from labgpt.kernels.cuda.dropout import NO_DROPOUT, Dropout
 from labgpt.kernels.cuda.fused import launchers as fused
+from labgpt.kernels.cuda.fused.classifier import Classifier
 from labgpt.kernels.cuda.tensor.matmul import Ending, matmul
 from labgpt.model.fused.activations import Activations, Normed
 from labgpt.model.fused.parameters import Parameters
@@ -17,11 +18,12 @@ from labgpt.model.interface import ATTENTION_OUTPUT, ATTENTION_WEIGHTS, EMBEDDIN
 class Passes:
     p: Parameters
     a: Activations
+    vocab_size: int
     hopper: bool
     dropout_rate: float = 0.0
 
     def forward(self) -> None:
-        """From the tokens to the logits, in seven launches a layer."""
+        """From the tokens to the last LayerNorm's output, in seven launches a layer."""
         p, a = self.p, self.a
         tables = (p.fp32["wte.weight"], p.fp32["wpe.weight"])
         fused.embed(a.tokens, *tables, a.layers[0].norm1.stream, self._dropout(0, EMBEDDING))
@@ -45,13 +47,18 @@ class Passes:
             residual = (layer.norm2.stream, self._dropout(i, MLP_OUTPUT))
             self._linear(f"h.{i}.mlp.c_proj", layer.hidden, after.stream, "RESIDUAL", *residual)
         self._norm("ln_f", a.last_norm)
-        self._matmul(a.last_norm.out, p.bf16["wte.weight"], a.logits, b_transposed=True)
 
-    def backward(self) -> None:
-        """From the gradient that the classifier left in the logits to that of every weight."""
+    def logits(self) -> None:
+        a = self.a
+        self._matmul(a.last_norm.out, self.p.bf16["wte.weight"], a.logits, b_transposed=True)
+
+    def losses(self) -> None:
+        self._classifier().forward(self.a.targets, self.a.losses)
+
+    def backward(self, scale: float) -> None:
+        """After `losses`: add the gradient of `scale` × their sum to that of every weight."""
         p, a = self.p, self.a
-        self._matmul(a.logits, a.last_norm.out, p.d["wte.weight"], "ACCUMULATE", a_transposed=True)
-        self._matmul(a.logits, p.bf16["wte.weight"], a.d_narrow)
+        self._classifier().backward(scale, a.d_narrow, p.d["wte.weight"])
         name, norm = "ln_f", a.last_norm
         for i, layer in reversed(list(enumerate(a.layers))):
             self._norm_backward(name, norm, f"h.{i}.mlp.c_proj", self._dropout(i, MLP_OUTPUT))
@@ -77,6 +84,11 @@ class Passes:
             name, norm = f"h.{i}.ln_1", layer.norm1
         self._norm_backward(name, norm, None, self._dropout(0, EMBEDDING))
         fused.embed_backward(a.tokens, a.d_branch, p.d["wte.weight"], p.d["wpe.weight"])
+
+    def _classifier(self) -> Classifier:
+        a, table = self.a, self.p.bf16["wte.weight"]
+        arrays = (a.last_norm.out, table, a.logits, a.classifier_scratch)
+        return Classifier(*arrays, self.vocab_size, self.hopper)
 
     def _dropout(self, layer: int, place: int) -> Dropout:
         if not self.dropout_rate:

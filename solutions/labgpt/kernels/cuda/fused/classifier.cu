@@ -1,71 +1,77 @@
 // Needs sm_80
-// Softmax, loss and gradient in one visit. The logits are the largest tensor of all, so a block
-// keeps its row in registers, and writes the gradient over it.
-#include "../bf16.cuh"
-#include "../fast_math.cuh"
-#include "../reduce.cuh"
+// Cross-entropy with no pass over the logits, which are the largest tensor of all.
+//
+// Softmax subtracts a row's maximum, which is not known until the row is finished. But any number
+// near enough will do, and the target's logit takes one dot product. So the product that would
+// store logits stores *odds*, exp(logit - the target's logit), and adds them up (tensor/odds.cuh).
+// The loss is log(total), and the gradient is (odds - total at the target) / total. That division
+// is the same along a row, so it can be done on the narrow side of the two backward products.
+//
+// In each kernel here a warp takes one row.
+#include "row.cuh"
 
-#ifndef VOCABULARY
-#define VOCABULARY 50257
-#define COLUMNS 50304  // with padding, whose logits count for nothing and get no gradient
-#define THREADS 1024
-#endif
+// A loss of 55. Up to here neither odds times a weight nor x / total leaves the range of bf16.
+constexpr float MOST_ODDS = 1e24f;
 
-constexpr int PACKS = (COLUMNS + THREADS * PACK - 1) / (THREADS * PACK);  // a thread
+__device__ inline int my_row() { return blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP; }
 
-__device__ inline int column_of(int p) { return (p * THREADS + threadIdx.x) * PACK; }
-
-__device__ inline Pack real_logits(uint4 bits, int p) {
-    Pack logits = unpack(bits);
-    if ((p + 1) * THREADS * PACK > VOCABULARY)
-        for (int i = 0; i < PACK; i++)
-            if (column_of(p) + i >= VOCABULARY) logits[i] = MINUS_INFINITY;
-    return logits;
+__device__ inline float logit(const bf16* x, const bf16* table, int row, int token) {
+    float sum = 0.0f;
+    for_my_packs([&](int, int column) {
+        Pack a = load_pack(x + size_t(row) * WIDTH + column);
+        Pack b = load_pack(table + size_t(token) * WIDTH + column);
+        for (int i = 0; i < PACK; i++) sum += a[i] * b[i];
+    });
+    return warp_sum(sum);
 }
 
-// Hides where the bits came from. The compiler would otherwise keep the unpacked floats from one
-// pass to the next, in twice the registers.
-__device__ inline uint4 afresh(uint4 bits) {
-    asm volatile("" : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w));
-    return bits;
+extern "C" __global__ void find_target_logits(const bf16* x, const bf16* table, const int* targets,
+                                              float* target_logits, int rows) {
+    int row = my_row();
+    if (row >= rows) return;
+    float found = logit(x, table, row, targets[row]);
+    if (threadIdx.x % WARP == 0) target_logits[row] = found;
 }
 
-// The logits become `scale` times the gradient of their row's loss. A scale of 0 leaves them be.
-extern "C" __global__ void __launch_bounds__(THREADS)
-    classifier(bf16* logits, const int* targets, float* losses, float scale) {
-    bf16* row = logits + size_t(blockIdx.x) * COLUMNS;
-    int target = targets[blockIdx.x];
-    uint4 bits[PACKS];
-#pragma unroll
-    for (int p = 0; p < PACKS; p++)
-        bits[p] = column_of(p) < COLUMNS ? load_bits(row + column_of(p)) : uint4{};
-    bool has_target = target / PACK % THREADS == threadIdx.x;
-    float target_logit = has_target ? to_float(row[target]) : 0.0f;
+// Afterwards odds / total is the gradient of each row's loss. `subtotals` is (parts, rows).
+extern "C" __global__ void settle_odds(const bf16* x, const bf16* table, const int* targets,
+                                       const float* target_logits, const float* subtotals,
+                                       bf16* odds, float* totals, float* losses, int rows,
+                                       int parts, int vocabulary, int columns) {
+    int row = my_row(), lane = threadIdx.x % WARP;
+    if (row >= rows) return;
+    odds += size_t(row) * columns;
+    float total = 0.0f, shift = target_logits[row];
+    for (int part = lane; part < parts; part += WARP) total += subtotals[size_t(part) * rows + row];
+    total = warp_sum(total);
 
-    float peak = MINUS_INFINITY, total = 0.0f;
-#pragma unroll
-    for (int p = 0; p < PACKS; p++) {
-        Pack values = real_logits(bits[p], p);
-        for (int i = 0; i < PACK; i++) peak = fmaxf(peak, values[i]);
+    // The target was nowhere near the maximum. That is rare enough to start again, slowly.
+    if (total > MOST_ODDS) {
+        for (int token = 0; token < vocabulary; token++)
+            shift = fmaxf(shift, logit(x, table, row, token));
+        total = 0.0f;
+        for (int token = 0; token < vocabulary; token++) {
+            float value = expf(logit(x, table, row, token) - shift);
+            if (lane == 0) odds[token] = bf16(pack_pair(value, 0.0f));
+            total += value;
+        }
     }
-    peak = block_max(peak) * LOG2_E;
-#pragma unroll
-    for (int p = 0; p < PACKS; p++) {
-        Pack values = real_logits(afresh(bits[p]), p);
-        for (int i = 0; i < PACK; i++) total += fast_exp2(values[i] * LOG2_E - peak);
-    }
-    float log_total = peak + log2f(block_sum(total));
-    float loss = log_total / LOG2_E - target_logit;
-    if (has_target) losses[blockIdx.x] = loss;
-    if (scale == 0.0f) return;
+    if (lane != 0) return;
+    if (total < 1.0f) total = 1.0f;  // the tensor cores round the target's logit a little differently
+    float loss = logf(total) + (shift - target_logits[row]);
+    losses[row] = loss, totals[row] = total;
+    odds[targets[row]] = bf16(pack_pair(expm1f(-loss) * total, 0.0f));
+}
 
-#pragma unroll
-    for (int p = 0; p < PACKS; p++) {
-        Pack values = real_logits(afresh(bits[p]), p);
-        for (int i = 0; i < PACK; i++)
-            values[i] = fast_exp2(values[i] * LOG2_E - log_total) * scale;
-        if (column_of(p) < COLUMNS) store_pack(row + column_of(p), values);
-    }
-    // The thread that just wrote the target's pack mends that one value: probability minus one.
-    if (has_target) row[target] = bf16(pack_pair(expm1f(-loss) * scale, 0.0f));
+extern "C" __global__ void divide_by_totals(const bf16* x, const float* totals, float scale,
+                                            bf16* divided, float* factors, int rows) {
+    int row = my_row();
+    if (row >= rows) return;
+    float factor = scale / totals[row];
+    if (threadIdx.x % WARP == 0) factors[row] = factor;
+    for_my_packs([&](int, int column) {
+        Pack values = load_pack(x + size_t(row) * WIDTH + column);
+        for (int i = 0; i < PACK; i++) values[i] *= factor;
+        store_pack(divided + size_t(row) * WIDTH + column, values);
+    });
 }

@@ -5,7 +5,7 @@ import numpy as np
 from gpulab.memory import DeviceArray
 from labgpt.kernels.cuda.dropout import NO_DROPOUT, Dropout
 from labgpt.kernels.cuda.loading import kernel
-from labgpt.kernels.grid import WARP, ceil_div, multiprocessors, round_up
+from labgpt.kernels.grid import WARP, ceil_div, multiprocessors
 from labgpt.model.interface import AdamW
 
 THREADS = 256
@@ -69,17 +69,6 @@ def layernorm_backward(
     blocks = min(ceil_div(rows, 4), multiprocessors() * (3 if C > 512 else 4))
     outputs = (d_stream, d_branch, d_gain, d_bias, d_branch_bias)
     launch(blocks, 4 * WARP, d_out, x, statistics, gain, *outputs, dropout.key, accumulate, rows)
-
-
-def classifier(
-    logits: DeviceArray, targets: DeviceArray, losses: DeviceArray, vocab_size: int, scale: float
-) -> None:
-    """Overwrite `losses`, and the logits with `scale` × their gradient unless `scale` is 0."""
-    rows, columns = logits.shape
-    threads = min(1024, round_up(ceil_div(columns, 4 * PACK), WARP))
-    sizes = {"VOCABULARY": vocab_size, "COLUMNS": columns, "THREADS": threads}
-    launch = kernel("fused/classifier.cu", "classifier", False, **sizes)
-    launch(rows, threads, logits, targets, losses, float(scale))
 
 
 def optimiser_blocks() -> int:

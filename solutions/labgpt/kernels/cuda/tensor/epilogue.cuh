@@ -9,6 +9,8 @@ enum Ending {
     GELU,         // out = gelu(product + bias), and side = its slope
     RESIDUAL,     // out = side + dropout(product + bias)
     TIMES_SLOPE,  // out = product * side, and bias += the sums of out's columns
+    TIMES_ROW,    // out = product * side, where side is one float for each row
+    ODDS,         // out = exp(product - side), likewise, and bias = subtotals of rows: odds.cuh
     ACCUMULATE,   // out += product, in fp32: the kernels do this one straight from registers
 };
 
@@ -31,20 +33,25 @@ struct Epilogue {
     int N, column;
     Pack bias = {};
 
-    __device__ Epilogue(void* out, bf16* side, float* bias_at, const unsigned* key, int N,
+    __device__ Epilogue(void* out, void* side, float* bias_at, const unsigned* key, int N,
                         int column)
-        : out((bf16*)out), side(side), bias_at(bias_at), dropout(key), N(N), column(column) {
-        if (ENDING != TIMES_SLOPE && bias_at) bias = load_pack(bias_at + column);
+        : out((bf16*)out), side((bf16*)side), bias_at(bias_at), dropout(key), N(N), column(column) {
+        if (ENDING != TIMES_SLOPE && ENDING != ODDS && bias_at) bias = load_pack(bias_at + column);
     }
 
     // Apart from `store`, so that a caller can have the reads of many rows in flight.
     __device__ uint4 fetch(int row) const {
+        if (ENDING == TIMES_ROW) return {((unsigned*)side)[row]};
         if (ENDING != RESIDUAL && ENDING != TIMES_SLOPE) return {};
         return load_bits(side + size_t(row) * N + column);
     }
 
     __device__ void store(int row, uint4 product, uint4 fetched) {
         size_t at = size_t(row) * N + column;
+        if (ENDING == ODDS) {
+            *(uint4*)(out + at) = product;
+            return;
+        }
         Pack value = unpack(product), other = unpack(fetched);
 #pragma unroll
         for (int i = 0; i < PACK; i++) {
@@ -53,6 +60,7 @@ struct Epilogue {
             if (ENDING == RESIDUAL)
                 value[i] = other[i] + (value[i] + bias[i]) * dropout.factor(at + i);
             if (ENDING == TIMES_SLOPE) bias[i] += value[i] *= other[i];
+            if (ENDING == TIMES_ROW) value[i] *= __uint_as_float(fetched.x);
         }
         store_pack(out + at, value);
         if (ENDING == GELU) store_pack(side + at, other);

@@ -10,7 +10,9 @@ from labgpt.kernels.cuda.loading import kernel
 from labgpt.kernels.cuda.tensor.tensor_map import tensor_map
 from labgpt.kernels.grid import ceil_div, multiprocessors
 
-Ending: TypeAlias = Literal["PLAIN", "GELU", "RESIDUAL", "TIMES_SLOPE", "ACCUMULATE"]
+Ending: TypeAlias = Literal[
+    "PLAIN", "GELU", "RESIDUAL", "TIMES_SLOPE", "TIMES_ROW", "ODDS", "ACCUMULATE"
+]
 
 TILE = 64
 BLOCK_M = 128
@@ -40,10 +42,13 @@ def matmul(
     dropout: Dropout = NO_DROPOUT,
     a_transposed: bool = False,
     b_transposed: bool = False,
+    vocab_size: int | None = None,
 ) -> None:
     """a @ b, by wgmma if `hopper` and else by mma.sync. epilogue.cuh lists the endings.
 
-    `bias` is fp32 (N,) and `side` is bf16 (M, N). `out` is bf16, but fp32 for ACCUMULATE.
+    `out` is bf16, but fp32 for ACCUMULATE. `bias` is fp32 (N,) and `side` is bf16 (M, N), but for
+    TIMES_ROW and ODDS `side` is fp32 (M,). ODDS counts only the first `vocab_size` columns, and
+    writes M subtotals into `bias` for every `columns_of_a_warp` of them.
     """
     M, N, K = _sizes(a, b, out, a_transposed, b_transposed)
     defines = {
@@ -52,6 +57,8 @@ def matmul(
         "B_TRANSPOSED": int(b_transposed),
         **dropout.defines,
     }
+    if ending == "ODDS":
+        defines["VOCABULARY"] = vocab_size or N
     rest = (out, side, bias, dropout.key, M, N, K)
     accumulates = ending == "ACCUMULATE"
     if not hopper:
@@ -61,8 +68,7 @@ def matmul(
         launch((columns, rows, shares), 128, a, b, *rest, shared_bytes=_MMA_SHARED_BYTES)
         return
 
-    # The widest tile needs the fewest bytes a product, unless much of it would hang over the edge.
-    block_n = min((256, 192, 128), key=lambda width: ceil_div(N, width) * (width + 32))
+    block_n = columns_of_a_warp(N, hopper)
     stage_bytes = (BLOCK_M + block_n) * TILE * 2
     other_bytes = _BARRIER_BYTES + (0 if accumulates else BLOCK_M * block_n * 2)
     stages = (_HOPPER_SHARED_BYTES - other_bytes) // stage_bytes
@@ -76,6 +82,13 @@ def matmul(
         *rest,
         shared_bytes=stages * stage_bytes + other_bytes,
     )
+
+
+def columns_of_a_warp(N: int, hopper: bool) -> int:
+    """The widest tile needs the fewest bytes a product, unless much of it hangs over the edge."""
+    if not hopper:
+        return TILE
+    return min((256, 192, 128), key=lambda width: ceil_div(N, width) * (width + 32))
 
 
 @functools.cache

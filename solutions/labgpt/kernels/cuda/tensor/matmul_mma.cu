@@ -3,6 +3,7 @@
 // A block makes 128 x 128 of the output, and each of its four warps a 64 x 64 quarter.
 #include "epilogue.cuh"
 #include "mma.cuh"
+#include "odds.cuh"
 
 constexpr int THREADS = 4 * WARP;
 constexpr int STAGES = 3;
@@ -36,7 +37,7 @@ __device__ inline void multiply_tiles(float (&sum)[4][32], const char* a_tile, c
 
 // The grid is (columns of blocks, rows of blocks, shares of K).
 extern "C" __global__ void __launch_bounds__(THREADS)
-    matmul_mma(const bf16* a, const bf16* b, void* out, bf16* side, float* bias,
+    matmul_mma(const bf16* a, const bf16* b, void* out, void* side, float* bias,
                const unsigned* key, int M, int N, int K) {
     extern __shared__ __align__(128) char stages[];
     int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
@@ -78,6 +79,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             }
         return;
     }
+    if (ENDING == ODDS)
+#pragma unroll
+        for (int strip = 0; strip < 4; strip++)
+            Odds(side, m + 16 * strip, M).replace(sum[strip], n, bias);
     __syncthreads();  // the stages are free now
     char* staged = stages + warp * TILE_BYTES;
 #pragma unroll

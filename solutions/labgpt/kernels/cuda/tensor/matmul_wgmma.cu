@@ -5,6 +5,7 @@
 #include "epilogue.cuh"
 #include "jobs.cuh"
 #include "mma.cuh"
+#include "odds.cuh"
 #include "tma.cuh"
 #include "wgmma.cuh"
 
@@ -86,10 +87,17 @@ __device__ inline void stage_square(char* staged, int row, int column, const flo
                  : "memory");
 }
 
-__device__ inline void multiply(Shared& shared, Tiles& jobs, int warp, float* out) {
+struct Outputs {
+    void *out, *side;
+    float* bias;
+    const unsigned* key;
+};
+
+__device__ inline void multiply(Shared& shared, Tiles& jobs, int warp, Outputs to) {
     int lane = threadIdx.x % WARP;
     float sum[BLOCK_N / 2];
     for (Ring ring; jobs.next();) {
+        Odds odds = ENDING == ODDS ? Odds(to.side, jobs.m + 16 * warp, jobs.M) : Odds();
         for (int step = 0; step < jobs.steps; step++, ring.advance()) {
             unsigned stage = shared_address(shared.stage[ring.slot]);
             unsigned a = stage + warp / 4 * TILE_BYTES, b = stage + 2 * TILE_BYTES;
@@ -111,10 +119,11 @@ __device__ inline void multiply(Shared& shared, Tiles& jobs, int warp, float* ou
             for (int i = 0; i < BLOCK_N / 2; i += 2) {
                 int row = jobs.m + 16 * warp + row_of(i), column = jobs.n + column_of(i);
                 if (row < jobs.M && column < jobs.N)
-                    add_pair(out + size_t(row) * jobs.N + column, sum[i], sum[i + 1]);
+                    add_pair((float*)to.out + size_t(row) * jobs.N + column, sum[i], sum[i + 1]);
             }
             continue;
         }
+        if (ENDING == ODDS) odds.replace(sum, jobs.n, to.bias);
         shared.staged_emptied.wait(jobs.done - 1);
 #pragma unroll
         for (int column = 0; column < BLOCK_N; column += 16)
@@ -122,13 +131,6 @@ __device__ inline void multiply(Shared& shared, Tiles& jobs, int warp, float* ou
         shared.staged_filled.arrive();
     }
 }
-
-struct Outputs {
-    void* out;
-    bf16* side;
-    float* bias;
-    const unsigned* key;
-};
 
 // A pack a lane. With no branch between the rows, the compiler can interleave their instructions.
 template <int ROWS>
@@ -163,7 +165,7 @@ __device__ inline void finish(Shared& shared, const Tiles& jobs, int warp, Outpu
 extern "C" __global__ void __cluster_dims__(PAIR, 1, 1)
     __launch_bounds__((MULTIPLIERS + FINISHERS + 1) * WARP, 1)
         matmul_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-                     void* out, bf16* side, float* bias, const unsigned* key, int M, int N, int K) {
+                     void* out, void* side, float* bias, const unsigned* key, int M, int N, int K) {
     extern __shared__ __align__(1024) char memory[];
     Shared& shared = *(Shared*)memory;
     if (threadIdx.x == 0) {
@@ -182,7 +184,7 @@ extern "C" __global__ void __cluster_dims__(PAIR, 1, 1)
     Tiles jobs(M, N, K);
     Outputs to{out, side, bias, key};
     if (warp < MULTIPLIERS) {
-        multiply(shared, jobs, warp, (float*)out);
+        multiply(shared, jobs, warp, to);
         // With nothing left to multiply, eight warps are quicker at the last tile than three.
         if (ENDING != ACCUMULATE) finish<MULTIPLIERS, 16>(shared, jobs, warp, to);
     } else if (warp == MULTIPLIERS + FINISHERS) {
