@@ -10,7 +10,7 @@ import torch
 import labgpt
 from gpulab import LabError
 from labgpt.training.starting import resumed_run
-from training.runs import MICRO, curve, finish, start, train, wait_for_step
+from training.runs import MICRO, assert_same_curves, curve, finish, start, train, wait_for_step
 
 
 def free_port():
@@ -23,12 +23,6 @@ def torchrun(launch, options, port=None, **popen):
     meeting = ["--master-addr=127.0.0.1", f"--master-port={port or free_port()}"]
     command = ["-m", "labgpt", "train", *MICRO, "--steps=6", *options]
     return start("-m", "torch.distributed.run", *meeting, *launch, *command, **popen)
-
-
-def assert_same_curves(one, other):
-    for name in ("step", "loss", "gradient_norm"):
-        assert curve(one, name) == pytest.approx(curve(other, name), rel=1e-4)
-    assert curve(one, "val_loss")[-1] == pytest.approx(curve(other, "val_loss")[-1], rel=1e-4)
 
 
 @pytest.mark.parametrize("level", ["torch", pytest.param("cuda", marks=pytest.mark.gpu)])

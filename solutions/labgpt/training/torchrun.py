@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from gpulab import LabError, gpu
 from labgpt.model import Model
+from labgpt.training.network import shared_network
 from labgpt.training.ranks import Ranks, Result
 
 
@@ -18,7 +19,7 @@ class TorchrunRanks(Ranks):
         cards = torch.cuda.device_count() if gpu() and level in ("torch", "numba", "cuda") else 0
         if cards:
             _select_card(level, int(os.environ.get("LOCAL_RANK", 0)) % cards)
-        dist.init_process_group("gloo")
+        _join()
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         # NCCL refuses two ranks on one card, and all ranks must come to the same choice.
         suits = dist.is_nccl_available() and cards >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
@@ -66,6 +67,18 @@ class TorchrunRanks(Ranks):
             ) from error
         if tensor.is_cuda:
             torch.cuda.synchronize()  # the model may work on a stream that torch does not know
+
+
+def _join() -> None:
+    try:
+        with shared_network():
+            dist.init_process_group("gloo")
+    except RuntimeError as error:
+        raise LabError(
+            "The ranks cannot reach each other: let every port between the machines through any "
+            "firewall, and set GLOO_SOCKET_IFNAME to the network interface that joins them, such "
+            f"as eth0. ({str(error).splitlines()[0]})"
+        ) from error
 
 
 def _select_card(level: str, index: int) -> None:
