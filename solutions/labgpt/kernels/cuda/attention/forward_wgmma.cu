@@ -29,7 +29,7 @@ struct Work {
     __device__ bool next() {
         if (++half == 2 || (half == 1 && 2 * (pair % pairs) + 1 == per_head))
             half = 0, pair += gridDim.x;
-        head = pair / pairs;
+        head = (all_pairs - 1 - pair) / pairs;  // from the end, where qkv is still in L2
         last_tile = tiles - 1 - CONSUMERS * (half ? per_head - 1 - pair % pairs : pair % pairs);
         return pair < all_pairs;
     }

@@ -4,8 +4,8 @@
 
 extern "C" __global__ void layernorm(const bf16* x, const float* gain, const float* bias,
                                      bf16* out, float2* statistics, int rows) {
-    int row = blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
-    if (row >= rows) return;
+    int row = row_from_end(rows);
+    if (row < 0) return;
     Pack values[PACKS];
     for_my_packs([&](int p, int column) {
         values[p] = load_pack(x + size_t(row) * WIDTH + column);

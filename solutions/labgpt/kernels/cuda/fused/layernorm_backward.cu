@@ -13,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(WARPS * WARP, PACKS <= 3 ? 3 : 1)
                        int rows) {
     Dropout dropout(key);
     Pack gain_sums[PACKS] = {}, bias_sums[PACKS] = {}, branch_sums[PACKS] = {};
-    for (int row = blockIdx.x * WARPS + threadIdx.x / WARP; row < rows; row += gridDim.x * WARPS) {
+    for (int row = row_from_end(rows); row >= 0; row -= gridDim.x * WARPS) {
         size_t start = size_t(row) * WIDTH;
         uint4 d_bits[PACKS], x_bits[PACKS], stream_bits[PACKS];  // packed, in half the registers
         for_my_packs([&](int p, int column) {

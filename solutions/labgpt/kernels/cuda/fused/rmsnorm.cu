@@ -10,8 +10,8 @@ __device__ inline float inverse_rms(float lanes_squares, float epsilon) {
 
 extern "C" __global__ void rmsnorm(const bf16* x, const float* gain, bf16* out, float epsilon,
                                    int rows) {
-    int row = blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP;
-    if (row >= rows) return;
+    int row = row_from_end(rows);
+    if (row < 0) return;
     uint4 bits[PACKS];
     for_my_packs([&](int p, int column) { bits[p] = load_bits(x + size_t(row) * WIDTH + column); });
     float squares = 0.0f;
@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(WARPS * WARP, PACKS <= 3 ? 4 : PACK
                      int rows) {
     Dropout dropout(key);
     Pack gain_sums[PACKS] = {};
-    for (int row = blockIdx.x * WARPS + threadIdx.x / WARP; row < rows; row += gridDim.x * WARPS) {
+    for (int row = row_from_end(rows); row >= 0; row -= gridDim.x * WARPS) {
         size_t start = size_t(row) * WIDTH;
         uint4 d_bits[PACKS], x_bits[PACKS], stream_bits[PACKS];
         for_my_packs([&](int p, int column) {

@@ -11,6 +11,12 @@
 constexpr int PACKS = (WIDTH + WARP * PACK - 1) / (WARP * PACK);  // a lane
 constexpr float EPSILON = 1e-5f;
 
+// Counting warps from the last row back. The GEMM before a norm leaves its last rows in L2, and the
+// one after it starts with the first.
+__device__ inline int row_from_end(int rows) {
+    return rows - 1 - int(blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP);
+}
+
 // Calls visit(p, column) for each pack of the row that is this lane's.
 template <class Visit>
 __device__ inline void for_my_packs(Visit visit) {
