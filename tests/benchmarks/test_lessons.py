@@ -51,6 +51,12 @@ def test_every_experiment_has_a_hopper_recording(capsys, number):
     assert any(card.startswith(("NVIDIA H100", "NVIDIA H200")) for card in cards)
 
 
+def test_a_lesson_with_no_timings_says_where_its_results_are(capsys):
+    assert main(["bench", "--recorded", "lesson-34"]) == 0
+    out = capsys.readouterr().out
+    assert "open its notebook" in out and "median" not in out
+
+
 @pytest.mark.parametrize(
     "name, words",
     [("lesson-11", "add --recorded"), ("lesson-02", "no GPU experiment"), ("lesson-x", "00 to ")],

@@ -16,6 +16,7 @@ from labgpt.benchmarks.recorded import measured_or_recorded, recorded_rows
 from labgpt.benchmarks.report import Row, as_json, as_table
 
 JSON_VERSION = 1
+_ONLY_FIGURES = "Its experiments give figures, and no timings: open its notebook to see them."
 
 
 def add_parser(commands: "argparse._SubParsersAction") -> None:
@@ -58,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
             continue
         results[name] = [as_json(row) for row in rows]
         if not options.json:
-            progress.write(f"{name}\n{as_table(rows)}\n")
+            progress.write(f"{name}\n{as_table(rows) if rows else _ONLY_FIGURES}\n")
     if options.json:
         print(json.dumps({"version": JSON_VERSION, "benchmarks": results}, indent=2))
     return int(failed)
