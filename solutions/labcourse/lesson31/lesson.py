@@ -460,7 +460,11 @@ overview(profile("31-mended", mended))
 # | `initcheck` | Reads of global memory that nothing has written |
 # | `synccheck` | Barriers and warp masks that are used wrongly |
 #
-# It slows a kernel many times over, so give it a small test of an awkward size. `smooth` averages each
+# racecheck has a false positive that you may meet. It does not follow lesson 28's `arrive_warp`, in which
+# one lane arrives for its whole warp, and so it reports the other lanes' reads of that stage. The report
+# goes away if every lane that reads also waits and arrives.
+#
+# The sanitizer slows a kernel many times over, so give it a small test of an awkward size. `smooth` averages each
 # float with its two neighbours, and here it runs on 1,000 of them, in four blocks. We use memcheck
 # twice, and racecheck once. Each report gives a line of source, after the colon.
 

@@ -92,6 +92,8 @@ __device__ inline void sum_key_gradients(Shared& shared, const Problem& p, int c
 #if HEAD == 128
     PingPong<2> turns(consumer);
 #endif
+    // Every lane has read lse and deltas, so each arrives: racecheck lets none stand for the others.
+    auto release_queries = [&] { shared.q.empty[q.slot].arrive(); };
     auto hand_over = [&](const Operand<TILE>& d_scores) {
         shared.ds.wait_empty(ds);
 #pragma unroll
@@ -147,14 +149,14 @@ __device__ inline void sum_key_gradients(Shared& shared, const Problem& p, int c
             hand_over(rounded_d_scores);
             start_matmul_add(d_keys, rounded_d_scores, shared.queries[q.slot]);
             wait_for(d_keys), fence_registers(d_values);
-            shared.q.release(q);
+            release_queries();
         }
         shared.kv.release(kv);
         if (consumer == 1) {  // the block's last tile of queries comes before all of its keys
 #if HEAD == 128
             turns.wait(), turns.pass();
 #endif
-            shared.q.wait_full(q), shared.q.release(q), q.advance();
+            shared.q.wait_full(q), release_queries(), q.advance();
             hand_over(Operand<TILE>(Fragment<TILE>{}));
         }
         store_key_gradients(d_keys, d_values, head, mine, p.d_qkv, p.d_bias);
@@ -239,10 +241,11 @@ __device__ inline void keep_semaphores(Shared& shared, const Problem& p, int slo
     });
 }
 
-// Runs first, on a grid of (tiles, heads, sequences).
+// Runs first, on a grid of (tiles, heads, sequences). It starts from the last sequence, where the
+// GEMM before it has left d_out in L2.
 extern "C" __global__ void attention_deltas(const bf16* out, const bf16* d_out, float* deltas,
                                             int* semaphores, int T) {
-    Head head(T);
+    Head head(T, gridDim.y, (gridDim.z - 1 - blockIdx.z) * gridDim.y + blockIdx.y);
     int t = blockIdx.x * TILE + threadIdx.x / 4, tile = head.number * head.tiles + blockIdx.x;
     float delta = head.delta(out, d_out, t);
     if (threadIdx.x % 4 == 0) deltas[head.statistic(t)] = delta;
@@ -261,7 +264,7 @@ extern "C" __global__ void __launch_bounds__(4 * WARPGROUP, 1)
     Shared& shared = *(Shared*)memory;
     if (threadIdx.x == 0) {
         shared.kv.init(1, CONSUMER_WARPS + 4 + DS_STAGES);
-        shared.q.init(1, CONSUMER_WARPS);
+        shared.q.init(1, CONSUMER_WARPS * WARP);
         shared.ds.init(CONSUMER_WARPS + 1, 4);
         fence_mbarrier_init();
     }

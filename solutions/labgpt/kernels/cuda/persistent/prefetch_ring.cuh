@@ -42,7 +42,7 @@ struct PrefetchRing {
         : ring(ring) {
         __shared__ MBarrier barriers[2][SLOTS];
         full = barriers[0], empty = barriers[1];
-        if (threadIdx.x < SLOTS) full[threadIdx.x].init(1), empty[threadIdx.x].init(WARPS);
+        if (threadIdx.x < SLOTS) full[threadIdx.x].init(1), empty[threadIdx.x].init(THREADS);
         fence_mbarrier_init();
         __syncthreads();
         if (threadIdx.x == THREADS)
@@ -62,19 +62,20 @@ struct PrefetchRing {
         done++;
     }
 
-    // Lane i sees to the barriers of tile i.
+    // Every thread that reads a tile waits and arrives: racecheck lets no lane stand for another.
     template <int MOST>
     __device__ void take(uint4 (&fragments)[MOST][FRAGMENTS], int count) {
         static_assert(MOST <= SLOTS);
-        unsigned lane = threadIdx.x % WARP;
-        if (lane < count) await(done + lane);
-        __syncwarp();
+#pragma unroll
+        for (int tile = 0; tile < MOST; tile++)
+            if (tile < count) await(done + tile);
 #pragma unroll
         for (int i = 0; i < MOST * FRAGMENTS; i++)
             if (int tile = i / FRAGMENTS; tile < count)
                 fragments[tile][i % FRAGMENTS] = ring[(done + tile) % SLOTS].mine(i % FRAGMENTS);
-        __syncwarp();
-        if (lane < count) empty[(done + lane) % SLOTS].arrive();
+#pragma unroll
+        for (int tile = 0; tile < MOST; tile++)
+            if (tile < count) empty[(done + tile) % SLOTS].arrive();
         done += count;
     }
 };
