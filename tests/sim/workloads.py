@@ -90,7 +90,7 @@ def paged_step():
     engine = Engine(FusedGPT(LLAMA, oracle.random_weights(LLAMA), hopper=False), cache_tokens=16)
     engine.submit(Request([3, 1], 1))
     list(engine.run())
-    return engine.backend.last_logits(), BF16_TOLERANCE
+    return engine.backend.last_logits()[0], BF16_TOLERANCE
 
 
 def mlp():
