@@ -27,6 +27,7 @@ _ATTRIBUTES = {
 }
 _BLOCK, _WARP, _LINE = 256, 32, 128
 _LARGE = 1 << 29  # bytes: several times any L2 cache
+_WATCH, _PAUSE, _TRIES = 20_000_000, 200_000, 5  # the first two are cycles
 
 Measurements = dict[str, Callable[[], float]]
 
@@ -65,8 +66,18 @@ class Microbenchmarks:
         )
         return (long - short) / steps
 
+    def interrupted(self) -> bool:
+        import cupy
+
+        pause = np.zeros(1, np.int32)
+        launch(cupy.RawKernel(self.source, "longest_pause"), 1, 1, pause, np.int32(_WATCH))
+        return bool(pause[0] > _PAUSE)
+
     @functools.cached_property
     def clock(self) -> float:
+        return undisturbed(self._clock, self.interrupted)
+
+    def _clock(self) -> float:
         for _ in range(10):  # an idle card takes a moment to raise its clock
             self.seconds("spin", self.full, _BLOCK, 1_000_000)
         return 1 / self.step("spin", 1, 1, 1_000_000)
@@ -156,6 +167,17 @@ class Microbenchmarks:
         }
 
 
+def undisturbed(measure: Callable[[], float], interrupted: Callable[[], bool]) -> float:
+    """A figure from a moment when the card was ours alone. Sharing it can make one 70 times off."""
+    for _ in range(_TRIES):
+        if not interrupted() and (figure := measure()) > 0 and not interrupted():
+            return float(f"{figure:.4g}")
+    raise LabError(
+        "Another program is using the GPU, so its figures would be wrong, and no profile was "
+        "written: stop that program, and calibrate again."
+    )
+
+
 def calibrate() -> Card:
     if (card := gpu()) is None:
         raise LabError(
@@ -163,7 +185,9 @@ def calibrate() -> Card:
         )
     bench = Microbenchmarks(card)
     groups = {
-        group.__name__: {name: float(f"{measure():.4g}") for name, measure in group().items()}
+        group.__name__: {
+            name: undisturbed(measure, bench.interrupted) for name, measure in group().items()
+        }
         for group in (bench.cycles, bench.latency, bench.per_second)
     }
     fields: dict[str, Any] = bench.sizes | groups

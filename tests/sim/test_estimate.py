@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import replace
 
 import cupy
@@ -8,6 +9,7 @@ from numba import cuda
 
 import gpulab
 from gpulab import cli
+from gpulab.calibration import undisturbed
 from gpulab.sim import KernelFault
 from gpulab.sim.estimation import CannotEstimate, Sampled, build_for, loops, sampling
 from gpulab.sim.estimation.card import SHIPPED, load_card
@@ -224,7 +226,19 @@ def test_calibrating_needs_a_gpu(monkeypatch, capsys, tmp_path):
     assert "measures a GPU" in capsys.readouterr().err
 
 
+def test_a_figure_is_measured_again_if_another_program_ran_meanwhile():
+    interruptions = iter([True, False, True, False, False])
+    assert undisturbed(iter([140.0, 2.0]).__next__, interruptions.__next__) == 2.0
+
+
+@pytest.mark.parametrize("figure, busy", [(2.0, True), (-2.0, False), (float("nan"), False)])
+def test_a_busy_card_is_not_calibrated(figure, busy):
+    with pytest.raises(gpulab.LabError, match="Another program.*no profile was written"):
+        undisturbed(lambda: figure, lambda: busy)
+
+
 @pytest.mark.gpu
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="needs the GPU to itself")
 def test_calibrating_gives_a_usable_profile(tmp_path):
     assert cli.main(["calibrate", "--out", str(tmp_path / "card.json")]) == 0
     found = estimate("strided", 4096, 256, 32, card=tmp_path / "card.json")
