@@ -618,8 +618,8 @@ show_recorded("decode")
 
 # %% [markdown]
 # Nearly two thirds, a fraction that is called **MBU** (model bandwidth utilisation). The limit is
-# about 17,000 tokens a second, and the decoder writes nearly 11,000, which reads 2.7 TB/s. That is
-# between six and seven times the speed of `torch.compile` on the same card. The recording of this
+# about 17,000 tokens a second, and the decoder writes over 10,000, which reads 2.6 TB/s. That is
+# between five and six times the speed of `torch.compile` on the same card. The recording of this
 # lesson's kernels reached a third of their limit, but that was in fp32 and on an H100: to compare
 # the two, time both on one card.
 #
