@@ -168,7 +168,7 @@ def _run_batches(
             memory.faults.add(_timeout(scheduler))
             return
         finally:
-            threads.registers.clear()  # now, and not when the cycle collector comes round
+            threads.release()
         work += scheduler.work
         trace.executed.append(scheduler.executed)
         trace.shared_epochs.append(trace.time)

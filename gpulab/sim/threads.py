@@ -93,6 +93,10 @@ class Threads:
         self.rows: np.ndarray | slice = self.ids  # the quickest index for the active threads
         self._states: dict[object, Any] = {}
 
+    def release(self) -> None:
+        """Its helpers point back here, which would keep the trace until the cycle collector ran."""
+        vars(self).clear()
+
     @property
     def site(self) -> Site:
         return self.op.site

@@ -209,4 +209,5 @@ def _run(
     sampler.record_memory()
     if not log.repeats or sampler.live_count:
         sampler.raise_faults()
+    threads.release()
     return log
