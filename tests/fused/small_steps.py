@@ -18,14 +18,14 @@ CONFIGS = {
     "llama": LLAMA,
     "heads-of-128": replace(LLAMA, width=256),
 }
-TOKENS = 450  # enough that every ring of stages wraps round
+TOKENS = 450  # enough that every ring of stages wraps round, and the decoder splits its cache
 
 
 def main(config, hopper):
     model = FusedGPT(config, initial_weights(config), hopper)
     model.backward(*np.random.default_rng(0).integers(config.vocab_size, size=(2, 1, TOKENS)))
     model.update(AdamW(1, 1e-4))
-    model.generate(np.arange(20), [1, 2], Sampling(1.0, 5, 0.9))
+    model.generate(np.arange(TOKENS) % config.vocab_size, [1, 2], Sampling(1.0, 5, 0.9))
     engine = Engine(model, 256, 2, 32)
     for length in (3, 40):
         engine.submit(Request(list(range(length)), 2))
