@@ -27,7 +27,7 @@ _ATTRIBUTES = {
 }
 _BLOCK, _WARP, _LINE = 256, 32, 128
 _LARGE = 1 << 29  # bytes: several times any L2 cache
-_WATCH, _PAUSE, _TRIES = 20_000_000, 200_000, 5  # the first two are cycles
+_SPIN_CYCLES, _PREEMPTED_CYCLES, _TRIES = 20_000_000, 200_000, 5
 
 Measurements = dict[str, Callable[[], float]]
 
@@ -70,8 +70,8 @@ class Microbenchmarks:
         import cupy
 
         pause = np.zeros(1, np.int32)
-        launch(cupy.RawKernel(self.source, "longest_pause"), 1, 1, pause, np.int32(_WATCH))
-        return bool(pause[0] > _PAUSE)
+        launch(cupy.RawKernel(self.source, "longest_pause"), 1, 1, pause, np.int32(_SPIN_CYCLES))
+        return bool(pause[0] > _PREEMPTED_CYCLES)
 
     @functools.cached_property
     def clock(self) -> float:

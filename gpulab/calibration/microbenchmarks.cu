@@ -200,7 +200,7 @@ SCATTER(scatter_write, int, __stcg(at, value))
 SCATTER(scatter_add_int, int, atomicAdd(at, value))
 SCATTER(scatter_add_float, float, atomicAdd(at, value))
 
-// Programs take turns on a GPU. Another's turn shows as a jump in the clock.
+// A GPU is time-sliced among processes. Being preempted shows as a jump in the clock.
 KERNEL longest_pause(int* pause, int cycles) {
     long long start = clock64(), last = start, longest = 0;
     while (last - start < cycles) {

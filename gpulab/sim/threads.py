@@ -94,7 +94,7 @@ class Threads:
         self._states: dict[object, Any] = {}
 
     def release(self) -> None:
-        """Its helpers point back here, which would keep the trace until the cycle collector ran."""
+        """Break the reference cycles with `taint` and `state`, so that the trace can be freed."""
         vars(self).clear()
 
     @property

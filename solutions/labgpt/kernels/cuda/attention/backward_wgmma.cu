@@ -92,7 +92,7 @@ __device__ inline void sum_key_gradients(Shared& shared, const Problem& p, int c
 #if HEAD == 128
     PingPong<2> turns(consumer);
 #endif
-    // Every lane has read lse and deltas, so each arrives: racecheck lets none stand for the others.
+    // With one arrival a warp, racecheck would report the other lanes' reads of lse and deltas.
     auto release_queries = [&] { shared.q.empty[q.slot].arrive(); };
     auto hand_over = [&](const Operand<TILE>& d_scores) {
         shared.ds.wait_empty(ds);

@@ -11,8 +11,8 @@
 constexpr int PACKS = (WIDTH + WARP * PACK - 1) / (WARP * PACK);  // a lane
 constexpr float EPSILON = 1e-5f;
 
-// Counting warps from the last row back. The GEMM before a norm leaves its last rows in L2, and the
-// one after it starts with the first.
+// This warp's row, in reverse order for L2 hits: the GEMM before a norm wrote the last rows last,
+// and the one after it reads the first rows first.
 __device__ inline int row_from_end(int rows) {
     return rows - 1 - int(blockIdx.x * (blockDim.x / WARP) + threadIdx.x / WARP);
 }

@@ -62,7 +62,7 @@ struct PrefetchRing {
         done++;
     }
 
-    // Every thread that reads a tile waits and arrives: racecheck lets no lane stand for another.
+    // Every thread waits and arrives. If one lane did so, racecheck would report the others' reads.
     template <int MOST>
     __device__ void take(uint4 (&fragments)[MOST][FRAGMENTS], int count) {
         static_assert(MOST <= SLOTS);
