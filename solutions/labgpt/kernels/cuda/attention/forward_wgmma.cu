@@ -52,6 +52,22 @@ __device__ inline void produce(Shared& shared, Work work, const TensorMap& query
     }
 }
 
+// The diagonal runs through one of this step's two tiles of keys, and only that one needs a mask.
+// If it is the first, the second is all in the future, and needs no exponentials.
+__device__ inline void exponentiate_diagonal(OnlineSoftmax& softmax, Fragment<KEYS>& scores,
+                                             int query, int key, bool in_first) {
+    auto& [first, second] = (Fragment<TILE>(&)[2])scores;
+    if (in_first) {
+        mask_future(first, query, key);
+        softmax.exponentiate(first);
+#pragma unroll
+        for (float& weight : second) weight = 0.0f;
+    } else {
+        mask_future(second, query, key + TILE);
+        softmax.exponentiate(scores);
+    }
+}
+
 __device__ inline void consume(Shared& shared, Work work, int consumer, bf16* out, float* lse,
                                const unsigned* key, int T, int heads) {
     Dropout dropout(key);
@@ -86,8 +102,7 @@ __device__ inline void consume(Shared& shared, Work work, int consumer, bf16* ou
         turns.pass();
         wait_for(scores);
         shared.k.release(kv);
-        mask_future(scores, top, t);
-        softmax.exponentiate(scores);
+        exponentiate_diagonal(softmax, scores, top, t, t == mine * TILE);
         drop_weights(scores, dropout, head, top, t);
         Operand<KEYS> weights(scores);
         shared.v.wait_full(kv);
