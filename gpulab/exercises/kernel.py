@@ -163,6 +163,7 @@ class KernelExercise(Exercise):
                 *(value(**after) if callable(value) else value for value in after.values()),
                 shared_bytes=launch.shared_bytes,
                 most_steps=self.most_steps,
+                first_rows={list(after).index(n): row for n, row in launch.first_rows.items()},
             )
         return simulation, after
 
@@ -201,7 +202,7 @@ class KernelExercise(Exercise):
         return run
 
     def _unsimulated(self, evidence: Evidence, seed: int, kernel: Any, refused: str) -> Finding:
-        launches = self._launches(seed)
+        launches = [launch for launch in self._launches(seed) if not launch.first_rows]
         built = build_for(evidence, launches[0])
         cannot = f"It compiles, but the simulator cannot run {refused}"
         if built.language == "triton":

@@ -22,6 +22,7 @@ class Launch:
     """A grid, a block and the kernel's arguments: by name, and in the kernel's order."""
 
     macros: Mapping[str, int | str] = {}
+    first_rows: Mapping[str, int] = {}
 
     def __init__(self, grid: Dims, block: Dims, /, shared_bytes: int = 0, **arguments: Any) -> None:
         self.grid, self.block, self.shared_bytes = grid, block, shared_bytes
@@ -32,6 +33,12 @@ class Launch:
         launch = copy.copy(self)
         values = {name: int(x) if isinstance(x, bool) else x for name, x in macros.items()}
         launch.macros = {**self.macros, **values}
+        return launch
+
+    def starting_at(self, **first_rows: int) -> "Launch":
+        """The same launch, with these arrays as the last rows of ones too large to simulate."""
+        launch = copy.copy(self)
+        launch.first_rows = first_rows
         return launch
 
     @property
@@ -52,6 +59,7 @@ class Launch:
     def __str__(self) -> str:
         shown = (
             f"{name}: {value.dtype}{list(value.shape)}"
+            + (f" from row {self.first_rows[name]} on" if name in self.first_rows else "")
             if isinstance(value, np.ndarray)
             else f"{name}={value}"
             for name, value in self.arguments.items()

@@ -1,6 +1,6 @@
 """Runs a kernel's PTX on the CPU, and explains its faults. docs/simulator.md is the manual."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -52,8 +52,12 @@ def simulate(
     shared_bytes: int = 0,
     most_steps: int = MAX_STEPS,
     arch: str | None = None,
+    first_rows: Mapping[int, int] | None = None,
 ) -> Simulation:
-    """`gpulab.simulate`, with a choice of the step limit and of the card to compile for."""
+    """`gpulab.simulate`, with a choice of the step limit and of the card to compile for.
+
+    By its place in `args`, `first_rows` makes a pointer's array the last rows of a far longer one.
+    """
     refuse_to_be_timed()
     kernel, grid, block, args = bind(kernel, grid, block, args, {})
     geometry = Geometry.of(grid, block)
@@ -76,7 +80,7 @@ def simulate(
         trace = Trace(min(geometry.blocks, batch_blocks))
         memory = Memory(geometry, trace, FaultLog(), speculative)
         keep_variables = place_variables(memory, program, shared_bytes, device_variables)
-        write_back = place_arguments(memory, program, arguments)
+        write_back = place_arguments(memory, program, arguments, first_rows or {})
         with np.errstate(all="ignore"):  # a GPU overflows and divides by zero in silence
             _run_batches(kind, program, memory, shared_bytes, most_steps)
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,7 +129,7 @@ def _view(program: Program, variable: Variable, size: int) -> View:
 
 
 def place_arguments(
-    memory: Memory, program: Program, arguments: list[Argument]
+    memory: Memory, program: Program, arguments: list[Argument], first_rows: Mapping[int, int]
 ) -> Callable[[], None]:
     """The kernel works on copies. Call the result to write them back."""
     if len(arguments) != len(program.parameters):
@@ -139,12 +139,21 @@ def place_arguments(
     allocations = staging.allocate((n, x) for n, x in named if isinstance(x, np.ndarray))
     regions: list[Region] = []
     addresses: dict[int, np.uint64] = {}
+    skipped = {
+        id(array): row * array[0].nbytes
+        for place, (_, array) in enumerate(arguments)
+        if (row := first_rows.get(place))
+    }
     for allocation in allocations:
-        views = [View(name, at, a.itemsize, a.shape) for name, a, at in allocation.members]
+        views = [
+            View(name, at, array.itemsize, array.shape, skipped.get(id(array), 0))
+            for name, array, at in allocation.members
+        ]
         regions.append(Region("global", allocation.size, views))
         base = memory.add(regions[-1])
         memory.fill(regions[-1], allocation)
-        addresses |= {id(array): np.uint64(base + at) for _, array, at in allocation.members}
+        for member, view in zip(allocation.members, views, strict=True):
+            addresses[id(member.array)] = np.uint64(base + view.start - view.skipped)
     for parameter, (name, value) in zip(program.parameters, arguments, strict=True):
         is_array = isinstance(value, np.ndarray)
         if is_array and parameter.size == TENSOR_MAP.itemsize:

@@ -285,7 +285,13 @@ class Memory:
         if region.dynamic:
             length += f", because the launch has shared_bytes={region.size}"
         outside = f"{array} has only {length}"
-        if index < 0:
+        if view.skipped:
+            first = view.skipped // view.itemsize
+            index, element = index + first, f"{array}[{index + first}]"
+            outside = f"this launch uses only the {length} from {array}[{first}] on"
+            if index < 2**33 <= first:
+                outside += ". An `int` overflows before it gets that far: use a `long long`"
+        elif index < 0:
             outside = f"that lies before the start of {array}"
         elif -(2**16) <= (signed := index - 2**32) < 0:
             outside += f". That index is {signed}, wrapped round by unsigned arithmetic"

@@ -25,6 +25,7 @@ class View(NamedTuple):
     start: int = 0  # in bytes, within its region
     itemsize: int = 0  # 0 if only an access can tell
     shape: tuple[int, ...] = ()
+    skipped: int = 0  # bytes between the kernel's pointer and the array, which are not simulated
 
 
 @dataclass(eq=False)

@@ -11,6 +11,7 @@ from gpulab.exercises.kernel_kit import BusyWarps, blocks_for, floats, lessons_o
 from labcourse.common import layer_oracles as exact
 
 PAGE, HEAD = 16, 64
+FAR_PAGE = 2**23  # 32 GiB into a cache of one KV head
 
 
 def _launch(
@@ -46,10 +47,19 @@ def _launch(
     )
 
 
+def _far_launch(rng: Random) -> Launch:
+    """Its pages lie beyond the reach of a 32-bit offset."""
+    launch = _launch(rng, [2, 17], 1, 2)
+    tables = launch.arguments["tables"]
+    tables[tables >= 0] += FAR_PAGE
+    return launch.starting_at(keys=FAR_PAGE, values=FAR_PAGE)
+
+
 def _oracle(queries: Any, keys: Any, values: Any, tables: Any, lengths: Any, **_: Any) -> Arrays:
     out, kv_heads = [], keys.shape[1]
     for query, table, length in zip(queries, tables, lengths, strict=True):
-        k, v = (np.concatenate(x[table[table >= 0]], axis=1)[:, :length] for x in (keys, values))
+        pages = table[table >= 0] % FAR_PAGE
+        k, v = (np.concatenate(x[pages], axis=1)[:, :length] for x in (keys, values))
         scores = query.reshape(kv_heads, -1, HEAD).astype(float) @ k.swapaxes(1, 2) / 8
         out.append(exact.softmax(scores) @ v)
     return {"out": np.reshape(out, queries.shape)}
@@ -70,6 +80,7 @@ PAGED_ATTENTION = KernelExercise(
         _launch(rng, [3], 2, 2),
         _launch(rng, [17, 16], 1, 2, extreme=True),
         _launch(rng, [2, 33 + int(rng.integers(4)), 5], 2, 3),
+        _far_launch(rng),
         _launch(rng, [2], 1, 32),
     ],
     oracle=_oracle,

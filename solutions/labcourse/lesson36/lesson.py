@@ -284,7 +284,6 @@ axes.set(xticks=range(PAGES + 1), title=f"The cache, by {whose('PageTables')}")
 # The new token's key and value are already in the cache. A score is a dot product over $\sqrt{64}$. Past a
 # sequence's length, its last page and its table hold rubbish. Read each key and value once, coalesced, with all
 # the warps sharing that work. A real cache is tens of gigabytes, so use a `long long` for an offset into it.
-# (The check's cache is too small to catch you if you do not.)
 #
 # ```python
 # # With the table [3, 0] and a length of 18, it attends to all of page 3 and two rows of page 0.

@@ -113,6 +113,9 @@ WRONG = {
     ],
     "cuda.paged_attention": [
         (Edit("int s = warp; s < rows; s += group", "int s = 0; s < rows; s++"), "Fetch each row"),
+        (Edit("long long start", "int start"), "An `int` overflows"),
+        (Edit("long long start", "unsigned start"), "An `int` overflows"),
+        (Edit("long long page", "unsigned page"), "An `int` overflows"),
     ],
     "numpy.truncate": [
         (Edit("cumsum() - ranked <", "cumsum() <="), "differ"),
