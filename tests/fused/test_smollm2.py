@@ -7,17 +7,14 @@ import pytest
 import torch
 
 import gpulab
-import labgpt
 from fused.bf16_cases import both_paths_simulated
-from gpulab import LabError
 from labgpt.model.fused import decoder
 from labgpt.model.fused.model import FusedGPT
 from labgpt.serving import Engine, Request
-from training.llamas import transformers
+from training.llamas import SMOLLM2, load_smollm2, transformers
 
 pytestmark = pytest.mark.slow
 
-NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = (
     "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\n"
     "The capital of France is Paris. It lies on the river"
@@ -28,7 +25,7 @@ class Case:
     """All 30 layers, but only the likeliest tokens, to spare the simulator the rest."""
 
     def __init__(self, saved):
-        ids = transformers.AutoTokenizer.from_pretrained(NAME)(TEXT).input_ids
+        ids = transformers.AutoTokenizer.from_pretrained(SMOLLM2)(TEXT).input_ids
         exact, rounded = (_their_logits(ids, dtype) for dtype in (torch.float32, torch.bfloat16))
         kept = np.union1d(ids, np.argsort(exact)[:, -40:])
         self.ids, self.exact, self.rounded = (
@@ -49,7 +46,7 @@ class Case:
 
 
 def _their_logits(ids, dtype):
-    model = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype=dtype)
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=dtype)
     with torch.no_grad():
         return model(torch.tensor([ids])).logits[0].float().numpy()
 
@@ -61,12 +58,7 @@ def _error(logits, expected):
 
 @pytest.fixture(scope="module")
 def case():
-    try:
-        return Case(labgpt.load(NAME))
-    except LabError as error:
-        if "could be fetched" not in str(error):
-            raise
-        pytest.skip(str(error))
+    return Case(load_smollm2())
 
 
 @both_paths_simulated

@@ -1,13 +1,16 @@
-"""A tiny random Llama, made and saved by transformers."""
+"""Llamas in transformers: a tiny random one, and SmolLM2."""
 
 import pytest
 import torch
 
+import labgpt
+from gpulab import LabError
 from prose import PROSE
 from tokenizer.theirs import SPECIAL, trained
 
 transformers = pytest.importorskip("transformers")
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = """\
 {% for message in messages %}
   {% if message.role == 'system' and not loop.first %}{{ raise_exception('misplaced') }}{% endif %}
@@ -59,3 +62,13 @@ def their_greedy_text(model, tokenizer, ids, count):
     ends = model.generation_config.eos_token_id
     ended = new[-1] in (ends if isinstance(ends, list) else [ends])
     return tokenizer.decode(new[:-1] if ended else new, clean_up_tokenization_spaces=False)
+
+
+def load_smollm2():
+    """Skips the test where the model cannot be had."""
+    try:
+        return labgpt.load(SMOLLM2)
+    except LabError as error:
+        if "could be fetched" not in str(error):
+            raise
+        pytest.skip(str(error))

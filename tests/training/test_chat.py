@@ -15,9 +15,14 @@ from labgpt.model import numpy_llama
 from labgpt.model.torch_llama import Llama
 from labgpt.tokenizer.conventions import Conventions
 from model.oracle import assert_close
-from training.llamas import save_llama, their_greedy_text, their_logits, transformers
-
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from training.llamas import (
+    SMOLLM2,
+    load_smollm2,
+    save_llama,
+    their_greedy_text,
+    their_logits,
+    transformers,
+)
 
 
 @pytest.fixture(scope="module")
@@ -146,12 +151,7 @@ def test_a_template_that_fails(saved, template, words):
 
 @pytest.mark.slow
 def test_smollm2():
-    try:
-        saved = labgpt.load(SMOLLM2)
-    except LabError as error:
-        if "could be fetched" not in str(error):
-            raise
-        pytest.skip(str(error))
+    saved = load_smollm2()
     model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2).float()
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM2)
     lines = ["What is the capital of France?", "And of Italy, in 1900?"]

@@ -61,6 +61,13 @@ def test_only_adapters_change_and_a_resumed_run_is_the_unbroken_one(base, tmp_pa
     assert labgpt.load(tmp_path / "full").lora is None
 
 
+@pytest.mark.slow
+def test_compiling_changes_no_loss(base, tmp_path):
+    tune(tmp_path / "eager", base, learning_rate=0.1)
+    tune(tmp_path / "compiled", base, learning_rate=0.1, compile=True)
+    assert curve(tmp_path / "compiled") == pytest.approx(curve(tmp_path / "eager"), rel=1e-4)
+
+
 def test_transformers_loads_the_merged_model(base, tmp_path):
     from training.llamas import their_logits, transformers
 

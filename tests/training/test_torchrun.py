@@ -34,6 +34,15 @@ def test_two_ranks_equal_one_with_the_doubled_batch(tmp_path, level):
     assert_same_curves(tmp_path / "two", tmp_path / "one")
 
 
+def test_two_ranks_train_the_adapters_that_one_does(tmp_path):
+    train(tmp_path / "base")
+    options = ["--path=fp32", "--batch-size=4", "--lora=2", "--from", tmp_path / "base"]
+    finish(torchrun(["--nproc-per-node=2"], [*options, "--out", tmp_path / "two"]))
+    same = {"level": "torch", "path": "fp32", "lora": 2, "start_from": tmp_path / "base"}
+    train(tmp_path / "one", batch_size=8, **same)
+    assert_same_curves(tmp_path / "two", tmp_path / "one")
+
+
 def test_two_machines_with_no_shared_folder_resume_one_ranks_run(tmp_path):
     first, second, port = tmp_path / "first", tmp_path / "second", free_port()
     second.mkdir()
