@@ -20,6 +20,7 @@ _GPU_ONLY = {
     "attention": "attention",
     "attention-shapes": "attention",
     "matmul": "matmul",
+    "matmul-shapes": "matmul",
     "decode": "decode",
     "decode-llama": "decode_llama",
     "sample": "decode",

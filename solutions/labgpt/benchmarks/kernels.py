@@ -81,8 +81,8 @@ def _ceilings() -> tuple[float, float]:
     size = 8192
     a, b, source = random_bf16(size, size), random_bf16(size, size), random_bf16(2**28)
     result, copy = torch.empty_like(a), torch.empty_like(source)
-    multiplying = bench_in_a_row(lambda: torch.matmul(a, b, out=result), "cuBLAS")
-    copying = bench_in_a_row(lambda: copy.copy_(source), "copy")
+    multiplying = bench_in_a_row([lambda: torch.matmul(a, b, out=result)], "cuBLAS")
+    copying = bench_in_a_row([lambda: copy.copy_(source)], "copy")
     return 2 * size**3 / multiplying.median, 2 * source.nbytes / copying.median
 
 

@@ -1,7 +1,9 @@
 """Both matmul ladders at 4096³: fp32 on the ordinary cores, and bf16 on the tensor cores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
+from typing import Any, TypeAlias
 
 import torch
 
@@ -17,33 +19,69 @@ from labgpt.benchmarks.torch_tools import (
 )
 from labgpt.kernels.cuda.tensor.matmul import matmul, matmul_wmma
 
+Kernel: TypeAlias = Callable[[Any, Any, Any], None]  # out = a @ b, given (a, b, out)
+
 SIZE = 4096
+ROUNDS = 4
+# M, N and K: GPT-2's QKV and MLP, a larger model's MLP, and a larger cube.
+OTHER_SHAPES = [
+    (32768, 2304, 768),
+    (32768, 3072, 768),
+    (32768, 768, 3072),
+    (16384, 8192, 2048),
+    (8192, 8192, 8192),
+]
 
 
-def tensor_core_rows() -> list[Row]:
-    a, b, out = (random_bf16(SIZE, SIZE) for _ in range(3))
-    arrays, expected = (bits_of(a), bits_of(b), bits_of(out)), a.double() @ b.double()
-    rungs: dict[str, Callable[[], object]] = {
-        "cuBLAS, bf16": partial(torch.matmul, a, b, out=out),
-        "bf16, WMMA": partial(matmul_wmma, *arrays),
+def beside_cublas(kernels: Mapping[str, Kernel], M: int, N: int, K: int) -> list[Row]:
+    # With one set of matrices, a launch would find in L2 what the launch before had left.
+    sets = [(random_bf16(M, K), random_bf16(K, N), random_bf16(M, N)) for _ in range(2)]
+    launches: dict[str, list[Callable[[], object]]] = {
+        "cuBLAS, bf16": [partial(torch.matmul, a, b, out=out) for a, b, out in sets]
     }
-    for name, hopper in reversed(tensor_core_paths().items()):
-        rungs[f"bf16, {name}"] = partial(matmul, *arrays, hopper=hopper)
+    for name, kernel in kernels.items():
+        launches[f"bf16, {name}"] = [partial(kernel, *map(bits_of, each)) for each in sets]
 
-    timings = []
-    for name, rung in rungs.items():
-        out.fill_(torch.nan)
-        check = {"expected": expected, "result": lambda: out}
-        timings.append(bench_in_a_row(rung, name, **check))
+    a, b, out = sets[0]
+    checked = slice(
+        None, None, (M * N // SIZE**2) | 1
+    )  # of a larger output, some rows of each tile
+    expected = a[checked].double() @ b.double()
+    timings: dict[str, gpulab.Timing] = {}
+    # The card is faster after lighter work, so each round reverses the order of the last.
+    for round_number in range(ROUNDS):
+        for name in reversed(launches) if round_number % 2 else launches:
+            if name in timings:
+                runs = timings[name].runs + bench_in_a_row(launches[name], name).runs
+                timings[name] = replace(timings[name], runs=runs)
+            else:
+                out.fill_(torch.nan)
+                check = {"expected": expected, "result": lambda: out[checked]}
+                timings[name] = bench_in_a_row(launches[name], name, **check)
+    cublas = timings["cuBLAS, bf16"].median
     return [
-        Row(t.name, t, teraflops(2 * SIZE**3, t), f"{timings[0].median / t.median:.0%} of cuBLAS")
-        for t in timings
+        Row(t.name, t, teraflops(2 * M * N * K, t), f"{cublas / t.median:.0%} of cuBLAS")
+        for t in timings.values()
     ]
 
 
 def rows() -> list[Row]:
-    card = gpulab.gpu()
-    return matmul_fp32.rows(SIZE) + (tensor_core_rows() if card and card.arch != "sm_75" else [])
+    found, card = matmul_fp32.rows(SIZE), gpulab.gpu()
+    if card and card.arch != "sm_75":
+        kernels: dict[str, Kernel] = {"WMMA": matmul_wmma}
+        for name, hopper in reversed(tensor_core_paths().items()):
+            kernels[name] = partial(matmul, hopper=hopper)
+        found += beside_cublas(kernels, SIZE, SIZE, SIZE)
+    return found
 
 
-BENCHMARKS = {"matmul": with_torch(rows)}
+def rows_of_other_shapes() -> list[Row]:
+    name, hopper = next(iter(tensor_core_paths().items()))
+    return [
+        replace(row, note=f"{M:,} × {N:,} × {K:,}, {row.note}")
+        for M, N, K in OTHER_SHAPES
+        for row in beside_cublas({name: partial(matmul, hopper=hopper)}, M, N, K)
+    ]
+
+
+BENCHMARKS = {"matmul": with_torch(rows), "matmul-shapes": with_torch(rows_of_other_shapes)}

@@ -2,7 +2,8 @@
 
 import functools
 import gc
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -75,8 +76,11 @@ def bits_of(tensor: torch.Tensor) -> Any:
     return cupy.from_dlpack(tensor.detach().view(torch.int16)).view(BF16)
 
 
-def bench_in_a_row(launch: Callable[[], object], name: str, **check: Any) -> gpulab.Timing:
+def bench_in_a_row(
+    launches: Sequence[Callable[[], object]], name: str, **check: Any
+) -> gpulab.Timing:
     """Time one short launch as a twentieth of twenty, so that Python's share of it is hidden."""
     count = 20
-    timing = gpulab.bench(lambda: [launch() for _ in range(count)], name=name, events=True, **check)
+    queue = list(itertools.islice(itertools.cycle(launches), count))
+    timing = gpulab.bench(lambda: [launch() for launch in queue], name=name, events=True, **check)
     return replace(timing, runs=tuple(run / count for run in timing.runs))
