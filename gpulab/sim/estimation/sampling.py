@@ -199,7 +199,7 @@ def _run(
     blocks = len(geometry.chosen)
     memory = LazyMemory(geometry, Trace(blocks))
     place_variables(memory, program, shared_bytes, {})
-    place_arguments(memory, program, arguments)
+    place_arguments(memory, program, arguments, {})
     memory.start_batch(blocks)
     threads = Threads(memory, 0, blocks, shared_bytes, program.directives)
     log = StepLog(program, uses, blocks, geometry.stride)
