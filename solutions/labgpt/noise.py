@@ -4,6 +4,8 @@ Any thread can compute any of them, so a dropout mask needs no memory: the backw
 again. Python, NumPy and the kernels (noise.cuh) all get the same numbers from the same key.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -28,6 +30,13 @@ def derive_key(*numbers: int) -> int:
     for number in numbers:
         key = random_bits(key, number + 1)
     return key
+
+
+def derive_keys(seed: int) -> Iterator[int]:
+    """derive_key(seed, 0), derive_key(seed, 1) and so on, hashed by NumPy many at a time."""
+    key, numbers = derive_key(seed), np.arange(256, dtype=np.uint32)
+    for first in itertools.count(1, len(numbers)):
+        yield from random_bits(key, first + numbers).tolist()
 
 
 def drop_below(rate: float) -> int:

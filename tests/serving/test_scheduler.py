@@ -1,12 +1,13 @@
 """The scheduler against a model of integers, which any wrong page or token would derail."""
 
 from collections import deque
+from itertools import islice
 
 import numpy as np
 import pytest
 
 from gpulab import LabError
-from labgpt.noise import derive_key
+from labgpt.noise import derive_key, derive_keys
 from labgpt.serving.backend import LAST_DRAWN
 from labgpt.serving.pages import PAGE_SIZE, PageAllocator, pages_for
 from labgpt.serving.scheduler import Request, Scheduler
@@ -97,3 +98,8 @@ def test_a_request_that_could_never_fit_is_refused():
     scheduler.submit(Request([1] * 10, 7))
     with pytest.raises(LabError, match="need 17 tokens"):
         scheduler.submit(Request([1] * 10, 8))
+
+
+@pytest.mark.parametrize("seed", [0, -3, 2**70])
+def test_keys_made_in_bulk_are_those_made_one_by_one(seed):
+    assert list(islice(derive_keys(seed), 600)) == [derive_key(seed, i) for i in range(600)]

@@ -105,6 +105,7 @@ def _time_batch(model: FusedGPT, module: Llama, prompts: np.ndarray) -> gpulab.T
         tolerance=TOLERANCE,
         name="ours, paged, a graph a step",
         on_gpu=True,
+        runs=31,  # the host is nearly as busy as the GPU, and its speed varies more
     )
     return replace(timing, runs=tuple(decoding[-len(timing.runs) :]), first_call=compiling)
 

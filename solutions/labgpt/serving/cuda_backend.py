@@ -24,9 +24,9 @@ class CudaBackend:
 
     def step(self, rows: Sequence[Row]) -> Callable[[], list[int]]:
         V = self._vocab_size
-        table = [(*row[:6], *sampling_arguments(row.sampling, V)) for row in rows if row.sampling]
+        table = [row[:6] + sampling_arguments(row.sampling, V) for row in rows if row.sampling]
         drawing = len(table)
-        table += [(*row[:6], *PADDING[6:]) for row in rows if not row.sampling]
+        table += [row[:6] + PADDING[6:] for row in rows if not row.sampling]
         size = max(ROW_MULTIPLE, 1 << (len(rows) - 1).bit_length())  # so that graphs are few
         on_device, graph = self._graph(size)
         table += [PADDING] * (size - len(rows))

@@ -2,13 +2,13 @@
 its slot and its pages to the next in the queue. Nothing here knows a model or a level."""
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpulab import LabError
 from labgpt.model.interface import Sampling
-from labgpt.noise import derive_key
+from labgpt.noise import derive_keys
 from labgpt.sampling import NOT_FINITE, after_overflow
 from labgpt.serving.backend import LAST_DRAWN, Row
 from labgpt.serving.pages import PAGE_SIZE, PageAllocator
@@ -31,22 +31,19 @@ class Request:
         return min(context, len(self.prompt) + self.count - 1)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class SequenceState:
+    """Plain fields, since at batch 64 a GPU leaves the host only microseconds for each row."""
+
     request: Request
+    keys: Iterator[int]  # of the Gumbel noise, for the tokens yet to be drawn
     window: list[int]  # the tokens that the model is to see, as far as the host knows them
-    in_flight: int = 0  # tokens after those, which steps that are under way will draw
+    length: int  # of the window, with the tokens in flight
+    in_flight: int = 0  # tokens after the window, which steps that are under way will draw
+    drawn: int = 0  # tokens of the output, with those in flight
     cached: int = 0  # positions whose keys and values are in the cache, or on their way
     slot: int = -1
     page_table: list[int] = field(default_factory=list)
-
-    @property
-    def length(self) -> int:
-        return len(self.window) + self.in_flight
-
-    @property
-    def drawn(self) -> int:
-        return len(self.request.output) + self.in_flight
 
 
 class Step(NamedTuple):
@@ -79,7 +76,8 @@ class Scheduler:
                 f"{capacity:,}: raise --cache-tokens."
             )
         else:
-            self.waiting.append(SequenceState(request, list(request.prompt[-self.context :])))
+            window, keys = list(request.prompt[-self.context :]), derive_keys(request.seed)
+            self.waiting.append(SequenceState(request, keys, window, len(window)))
 
     def schedule(self) -> Step:
         """The next step. It is empty if all is done, or if nothing can go on before a `record`."""
@@ -87,9 +85,14 @@ class Scheduler:
         self._admit()
         step, spare = Step([], []), self.step_rows - len(self.running)
         for sequence in self.running:
-            extra = min(spare, sequence.length - sequence.cached - 1)
-            self._feed(sequence, 1 + extra, step)
-            spare -= extra
+            cached = sequence.cached
+            if cached < sequence.length - 1:  # a prompt is going in
+                count = min(1 + spare, sequence.length - cached)
+                spare -= count - 1
+                self._prefill(sequence, min(cached + count, sequence.length - 1), step)
+                if cached + count < sequence.length:
+                    continue
+            self._draw(sequence, cached, step)
         for sequence in step.drawing:
             if sequence.drawn == sequence.request.count:
                 self._evict(sequence)  # steps run in order, so a later one may reuse its pages
@@ -133,25 +136,30 @@ class Scheduler:
             sequence = self.waiting[0]
             if sequence.length > self.context:
                 sequence.window = after_overflow(sequence.window, self.context)
+                sequence.length = len(sequence.window)
             if not self.allocator.grow(sequence.page_table, sequence.length):
                 return
             sequence.slot = self._free_slots.pop()
             self.running.append(self.waiting.popleft())
 
-    def _feed(self, sequence: SequenceState, count: int, step: Step) -> None:
-        request, window, cached = sequence.request, sequence.window, sequence.cached
-        last = sequence.length - 1
-        for position in range(cached, cached + count):
-            token = window[position] if position < len(window) else LAST_DRAWN
-            place = (position, sequence.slot, sequence.page_table[position // PAGE_SIZE], cached)
-            if position < last:
-                step.rows.append(Row(token, *place))
-            else:
-                key = derive_key(request.seed, sequence.drawn)
-                step.rows.append(Row(token, *place, key, request.sampling))
-                step.drawing.append(sequence)
-                sequence.in_flight += 1
-        sequence.cached += count
+    def _prefill(self, sequence: SequenceState, end: int, step: Step) -> None:
+        """Rows for the positions up to `end`, which draw nothing."""
+        for position in range(sequence.cached, end):
+            token, page = sequence.window[position], sequence.page_table[position // PAGE_SIZE]
+            step.rows.append(Row(token, position, sequence.slot, page, sequence.cached))
+        sequence.cached = end
+
+    def _draw(self, sequence: SequenceState, cached: int, step: Step) -> None:
+        """The row of its last position. `cached` is from before this step."""
+        position, key = sequence.length - 1, next(sequence.keys)
+        token = LAST_DRAWN if sequence.in_flight else sequence.window[position]
+        page, sampling = sequence.page_table[position // PAGE_SIZE], sequence.request.sampling
+        step.rows.append(Row(token, position, sequence.slot, page, cached, key, sampling))
+        step.drawing.append(sequence)
+        sequence.cached = sequence.length
+        sequence.length += 1
+        sequence.in_flight += 1
+        sequence.drawn += 1
 
     def _evict(self, sequence: SequenceState) -> None:
         self.running.remove(sequence)
