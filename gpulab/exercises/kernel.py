@@ -202,6 +202,7 @@ class KernelExercise(Exercise):
         return run
 
     def _unsimulated(self, evidence: Evidence, seed: int, kernel: Any, refused: str) -> Finding:
+        # Only the simulator can offset a pointer by `first_rows`.
         launches = [launch for launch in self._launches(seed) if not launch.first_rows]
         built = build_for(evidence, launches[0])
         cannot = f"It compiles, but the simulator cannot run {refused}"

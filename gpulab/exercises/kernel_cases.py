@@ -36,7 +36,7 @@ class Launch:
         return launch
 
     def starting_at(self, **first_rows: int) -> "Launch":
-        """The same launch, with these arrays as the last rows of ones too large to simulate."""
+        """The same launch, but the kernel finds each of these arrays from the given row on."""
         launch = copy.copy(self)
         launch.first_rows = first_rows
         return launch

@@ -56,7 +56,8 @@ def simulate(
 ) -> Simulation:
     """`gpulab.simulate`, with a choice of the step limit and of the card to compile for.
 
-    By its place in `args`, `first_rows` makes a pointer's array the last rows of a far longer one.
+    `first_rows={2: n}` offsets the pointer `args[2]`, so that the kernel finds that array's first
+    row at row n. That tests 64-bit indexing with little memory.
     """
     refuse_to_be_timed()
     kernel, grid, block, args = bind(kernel, grid, block, args, {})

@@ -289,7 +289,7 @@ class Memory:
             first = view.skipped // view.itemsize
             index, element = index + first, f"{array}[{index + first}]"
             outside = f"this launch uses only the {length} from {array}[{first}] on"
-            if index < 2**33 <= first:
+            if first - index >= 2**31:
                 outside += ". An `int` overflows before it gets that far: use a `long long`"
         elif index < 0:
             outside = f"that lies before the start of {array}"

@@ -206,3 +206,16 @@ def test_output_is_capped_and_says_so(width, shown):
     output = gpulab.simulate(kernel, 11, 1000, np.int32(width)).output
     assert output.count("7\n") == shown
     assert output.endswith(f"[{11_000 - shown:,} more printf calls not shown]\n")
+
+
+@pytest.mark.parametrize(
+    ("index", "blamed"), [("row * 2", None), ("row * 2 - 1", False), ("unsigned(row * 2)", True)]
+)
+def test_an_array_can_start_beyond_a_32_bit_index(index, blamed):
+    kernel = from_text(f"*out = x[{index}];", "float* out, const float* x, long long row")
+    out, x, row = np.zeros(1, np.float32), np.float32([[7, 8]]), 2**31
+    run = sim.simulate(kernel, 1, 1, out, x, np.int64(row), first_rows={1: row})
+    if blamed is None:
+        assert not run.faults and out[0] == 7
+    else:
+        assert run.faults and ("overflows" in run.explain()) == blamed
