@@ -43,9 +43,8 @@ def beside_cublas(kernels: Mapping[str, Kernel], M: int, N: int, K: int) -> list
         launches[f"bf16, {name}"] = [partial(kernel, *map(bits_of, each)) for each in sets]
 
     a, b, out = sets[0]
-    checked = slice(
-        None, None, (M * N // SIZE**2) | 1
-    )  # of a larger output, some rows of each tile
+    # A larger output is sampled. An odd stride lands on every row position within a tile.
+    checked = slice(None, None, (M * N // SIZE**2) | 1)
     expected = a[checked].double() @ b.double()
     timings: dict[str, gpulab.Timing] = {}
     # The card is faster after lighter work, so each round reverses the order of the last.

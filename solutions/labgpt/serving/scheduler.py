@@ -33,10 +33,10 @@ class Request:
 
 @dataclass(eq=False, slots=True)
 class SequenceState:
-    """Plain fields, since at batch 64 a GPU leaves the host only microseconds for each row."""
+    """`length` and `drawn` are stored, not computed: the host has only microseconds for a row."""
 
     request: Request
-    keys: Iterator[int]  # of the Gumbel noise, for the tokens yet to be drawn
+    noise_keys: Iterator[int]  # for the tokens yet to be drawn
     window: list[int]  # the tokens that the model is to see, as far as the host knows them
     length: int  # of the window, with the tokens in flight
     in_flight: int = 0  # tokens after the window, which steps that are under way will draw
@@ -76,8 +76,8 @@ class Scheduler:
                 f"{capacity:,}: raise --cache-tokens."
             )
         else:
-            window, keys = list(request.prompt[-self.context :]), derive_keys(request.seed)
-            self.waiting.append(SequenceState(request, keys, window, len(window)))
+            window, noise_keys = list(request.prompt[-self.context :]), derive_keys(request.seed)
+            self.waiting.append(SequenceState(request, noise_keys, window, len(window)))
 
     def schedule(self) -> Step:
         """The next step. It is empty if all is done, or if nothing can go on before a `record`."""
@@ -85,14 +85,13 @@ class Scheduler:
         self._admit()
         step, spare = Step([], []), self.step_rows - len(self.running)
         for sequence in self.running:
-            cached = sequence.cached
-            if cached < sequence.length - 1:  # a prompt is going in
-                count = min(1 + spare, sequence.length - cached)
-                spare -= count - 1
-                self._prefill(sequence, min(cached + count, sequence.length - 1), step)
-                if cached + count < sequence.length:
-                    continue
-            self._draw(sequence, cached, step)
+            cached, last = sequence.cached, sequence.length - 1
+            extra = min(spare, last - cached)
+            spare -= extra
+            if cached < last:
+                self._prefill(sequence, min(cached + 1 + extra, last), step)
+            if cached + extra == last:
+                self._draw(sequence, cached, step)
         for sequence in step.drawing:
             if sequence.drawn == sequence.request.count:
                 self._evict(sequence)  # steps run in order, so a later one may reuse its pages
@@ -151,7 +150,7 @@ class Scheduler:
 
     def _draw(self, sequence: SequenceState, cached: int, step: Step) -> None:
         """The row of its last position. `cached` is from before this step."""
-        position, key = sequence.length - 1, next(sequence.keys)
+        position, key = sequence.length - 1, next(sequence.noise_keys)
         token = LAST_DRAWN if sequence.in_flight else sequence.window[position]
         page, sampling = sequence.page_table[position // PAGE_SIZE], sequence.request.sampling
         step.rows.append(Row(token, position, sequence.slot, page, cached, key, sampling))
